@@ -1,0 +1,67 @@
+"""Train and choose classifiers in JAX: every fold of a whole grid as lanes over one shared X."""
+
+import sys as _sys
+
+from jaxclass import testing
+from jaxclass.core.chain import chain
+from jaxclass.core.data import Data
+from jaxclass.core.folds import Folds, kfold
+from jaxclass.core.model import Info, Model, model, path, static
+from jaxclass.core.views import as_array
+from jaxclass.edge import datasets
+from jaxclass.edge.classifier import Classifier, fit
+from jaxclass.edge.cross_validate import cross_validate
+from jaxclass.edge.inputs import data
+from jaxclass.edge.notes import FitWarning
+from jaxclass.edge.readers import read_idx, read_libsvm
+from jaxclass.edge.results import CrossValidation
+from jaxclass.features.standardize import standardize
+from jaxclass.functional import decisions, losses, metrics, objectives, penalties, predictions
+from jaxclass.models.linear import linear
+from jaxclass.models.logistic import logistic
+from jaxclass.models.one_vs_rest import one_vs_rest
+from jaxclass.selection.cv_loss import cv_loss
+from jaxclass.selection.grid import Grid, candidates, grid
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Classifier",
+    "CrossValidation",
+    "Data",
+    "FitWarning",
+    "Folds",
+    "Grid",
+    "Info",
+    "Model",
+    "as_array",
+    "candidates",
+    "chain",
+    "cross_validate",
+    "cv_loss",
+    "data",
+    "datasets",
+    "decisions",
+    "fit",
+    "grid",
+    "kfold",
+    "linear",
+    "logistic",
+    "losses",
+    "metrics",
+    "model",
+    "objectives",
+    "one_vs_rest",
+    "path",
+    "penalties",
+    "predictions",
+    "read_idx",
+    "read_libsvm",
+    "standardize",
+    "static",
+    "testing",
+]
+
+# So that `from jaxclass.losses import hinge` works, whichever folder a public module lives in.
+for _module in (datasets, decisions, losses, metrics, objectives, penalties, predictions):
+    _sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module

@@ -1,0 +1,1 @@
+"""The nouns that everything else shares: Data, Model, Folds and lazy views of features."""

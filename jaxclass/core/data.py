@@ -1,0 +1,44 @@
+"""Rows, labels and weights, as one pytree."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """What `fit` receives. Make one with `jaxclass.data`.
+
+    Attributes:
+        X: Features: an array, or a lazy view of one.
+        y: Class numbers, from 0 to `n_classes - 1`.
+        weight: Row weights. A row of weight 0 does not exist, so a fold is only a vector of weights.
+        group: Group numbers, or None.
+        n_classes: Static, so it may set shapes.
+    """
+
+    X: Any
+    y: Int[Array, " n"]
+    weight: Float[Array, " n"]
+    group: Int[Array, " n"] | None = None
+    n_classes: int = dataclasses.field(default=2, metadata={"static": True})
+
+    def replace(self, **changes: Any) -> "Data":
+        """A copy with some fields changed; the arrays are shared."""
+        return dataclasses.replace(self, **changes)
+
+    def class_totals(self) -> Float[Array, " classes"]:
+        """The summed weight of each class."""
+        return jnp.where(self.y == jnp.arange(self.n_classes)[:, None], self.weight, 0).sum(1)
+
+
+def weigh_classes(data: Data, factors: Float[Array, " classes"] | None, balanced: bool) -> Data:
+    """Multiply each row's weight by its class's factor; `balanced` gives every class the same total."""
+    if balanced:
+        totals = data.class_totals()
+        factors = totals.sum() / data.n_classes / jnp.where(totals > 0, totals, 1)
+    return data if factors is None else data.replace(weight=data.weight * factors[data.y])

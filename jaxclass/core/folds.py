@@ -1,0 +1,128 @@
+"""Folds as O(n) ids, and the stratified and grouped ways to deal them."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Int
+
+from jaxclass.core.data import Data
+
+ALWAYS_TRAINS = -1
+UNUSED = -2
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Folds:
+    """Which rows each fold holds out. `len(folds)` counts the folds of all repeats.
+
+    Attributes:
+        ids: For each repeat, the number of the fold that holds each row out. A row marked -1 always
+            trains, and one marked -2 is left out of that repeat.
+        repeat: For each fold, the repeat that it belongs to.
+    """
+
+    ids: Int[Array, "repeats n"]
+    repeat: Int[Array, " folds"]
+
+    def __len__(self) -> int:
+        return len(self.repeat)
+
+    def _ids_beside(self, fold: ArrayLike) -> Int[Array, " n"]:
+        return jnp.asarray(self.ids)[jnp.asarray(self.repeat)[fold]]
+
+    def held_out(self, fold: ArrayLike) -> Bool[Array, " n"]:
+        """The rows that score `fold`, which may be traced."""
+        return self._ids_beside(fold) == fold
+
+    def training(self, fold: ArrayLike) -> Bool[Array, " n"]:
+        """The rows that train `fold`; multiply the row weights by it."""
+        ids = self._ids_beside(fold)
+        return (ids != fold) & (ids != UNUSED)
+
+
+def is_concrete(tree: Any) -> bool:
+    """Whether the host can read every leaf, as it cannot under `jit`, `vmap` or `grad`."""
+    try:
+        for leaf in jax.tree.leaves(tree):
+            np.asarray(leaf)
+    except jax.errors.TracerArrayConversionError:
+        return False
+    return True
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    """Refuse anything but a whole number from `least` up."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, but is {value!r}")
+
+
+def require_seed(seed: Any) -> None:
+    """Refuse a seed that does not fit in 32 bits."""
+    if not is_concrete(seed):
+        return
+    value = np.asarray(seed)
+    if value.shape or value.dtype.kind not in "iu" or not 0 <= value < 2**32:
+        raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, but is {seed!r}")
+
+
+def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) -> Folds:
+    """Shuffled folds with the classes spread evenly. Rows of one group stay together.
+
+    Rows of weight 0 are dealt last, so they do not move the others. It also works under `jit`.
+
+    >>> import numpy as np, jaxclass as jc
+    >>> data = jc.data(np.eye(6), [0, 0, 0, 1, 1, 1])
+    >>> data.y[jc.kfold(data, 3).held_out(0)].tolist()
+    [0, 1]
+    """
+    if not isinstance(data, Data):
+        raise TypeError(f"kfold needs Data, but got {type(data).__name__}; make it with jc.data(X, y)")
+    require_count("the number of folds", count, 2)
+    require_count("repeats", repeats, 1)
+    require_seed(seed)
+    # NumPy gives the same ids as JAX, with nothing to compile.
+    xp: Any = np if is_concrete((data.y, data.weight, data.group, seed)) else jnp
+    y, live = xp.asarray(data.y), xp.asarray(data.weight) > 0
+    unit = xp.arange(len(y)) if data.group is None else xp.asarray(data.group)
+    if xp is np and (available := len(np.unique(unit[live]))) < count:
+        noun = "rows" if data.group is None else "groups"
+        raise ValueError(f"{count} folds need {count} {noun} of positive weight, but there are {available}")
+    size = xp.ones(len(y))
+    if data.group is not None:
+        y, size = _describe_groups(xp, unit, y, live, data.n_classes)
+        live = size > 0
+
+    ids = []
+    for repeat in range(repeats):
+        salt = _scramble(_scramble(xp.asarray(seed, dtype="uint32").reshape(1)) + np.uint32(repeat))
+        luck = _scramble(_scramble(unit.astype("uint32")) + salt)
+        # Dealing large groups first evens out the folds; the noise lets the seed matter.
+        rough_size = size.astype("float32") * (256 + (luck >> 24)).astype("float32")
+        order = xp.lexsort((luck, -rough_size, y, ~live))
+        rank = xp.cumsum(xp.diff(unit[order], prepend=unit[order][:1]) != 0)
+        ids.append(repeat * count + rank[xp.argsort(order)] % count)
+    return jax.device_put(
+        Folds(xp.stack(ids).astype("int32"), xp.arange(repeats, dtype="int32").repeat(count))
+    )
+
+
+def _describe_groups(xp: Any, group: Any, y: Any, live: Any, n_classes: int) -> tuple[Any, Any]:
+    """For each row: the rarest class in its group, and the group's number of rows of positive weight."""
+    frequency = ((y == xp.arange(n_classes)[:, None]) & live).sum(1)
+    order = xp.lexsort((y, frequency[y], ~live, group))
+    first, after = (xp.searchsorted(group[order], group, side=side) for side in ("left", "right"))
+    live_before = xp.concatenate([xp.zeros(1, "int32"), xp.cumsum(live[order])])
+    return y[order][first], live_before[after] - live_before[first]
+
+
+def _scramble(x: Any) -> Any:
+    """A one-to-one hash of 32-bit integers, by xor-shifts and odd multipliers."""
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        x = (x ^ (x >> 16)) * np.uint32(multiplier)
+    return (x ^ (x >> 16)) + np.uint32(0x9E3779B9)

@@ -1,0 +1,159 @@
+"""A Model is a frozen pytree of hyper-parameters with a pure `fit` and `apply`."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar, dataclass_transform
+
+import jax
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxclass.core.data import Data
+
+T = TypeVar("T")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Info:
+    """What happened in one fit. Inside `jit` a failure is data, not an exception.
+
+    Attributes:
+        converged: The solver met its tolerance.
+        failed: The fit is not finite, or otherwise useless. It is never chosen.
+        separable: With no penalty, the training loss fell to nothing, so there is no unique optimum.
+        iterations: Steps taken.
+        objective: The training objective at the end, or NaN for a model that has none.
+    """
+
+    converged: ArrayLike = True
+    failed: ArrayLike = False
+    separable: ArrayLike = False
+    iterations: ArrayLike = 0
+    objective: ArrayLike = float("nan")
+
+
+class Model(Protocol):
+    """What `cross_validate` needs. Write one with the `model` decorator."""
+
+    def fit(self, data: Data, key: Array, /) -> tuple[Any, Info]: ...
+
+    def apply(self, params: Any, X: Any, /) -> Any: ...
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """Mark a field that changes shapes or control flow. Each of its values compiles once."""
+    return dataclasses.field(default=default, metadata={"role": "static"})
+
+
+def path(default: Any = dataclasses.MISSING) -> Any:
+    """Mark a traced field that acts as a penalty: the larger, the simpler the model.
+
+    Its values are visited from large to small, and ties go to the larger. If `fit` takes a keyword
+    `start`, it receives a guess at its parameters, made from the same fold's earlier fits.
+    """
+    return dataclasses.field(default=default, metadata={"role": "path"})
+
+
+def cannot_be_traced(value: Any) -> bool:
+    """Whether a hyper-parameter is static by nature: a string, a flag or a function."""
+    if isinstance(value, tuple):
+        return any(map(cannot_be_traced, value))
+    return isinstance(value, str | bool) or (callable(value) and jax.tree_util.all_leaves([value]))
+
+
+def _static_names(instance: Any) -> tuple[str, ...]:
+    # JAX rebuilds pytrees around placeholder leaves, so a rebuilt model remembers instead of looking.
+    if "_static_names" in vars(instance):
+        return instance._static_names
+    return tuple(
+        field.name
+        for field in dataclasses.fields(instance)
+        if field.metadata.get("role") == "static" or cannot_be_traced(getattr(instance, field.name))
+    )
+
+
+@dataclass_transform(frozen_default=True)
+def model(cls: type[T]) -> type[T]:
+    """Make a class with `fit` and `apply` into a frozen dataclass that is a pytree.
+
+    Numeric fields are traced, so a grid over them is vmapped. Strings, flags, functions and fields
+    marked with `static` are part of the structure.
+
+    >>> import jax, jaxclass as jc
+    >>> @jc.model
+    ... class Prior:
+    ...     smoothing: float = 1.0
+    ...     def fit(self, data, key):
+    ...         return jax.numpy.log(data.class_totals() + self.smoothing), jc.Info()
+    ...     def apply(self, params, X):
+    ...         return jax.numpy.tile(params, (X.shape[0], 1))
+    >>> jax.tree.leaves(Prior(smoothing=0.5))
+    [0.5]
+    """
+    for method in ("fit", "apply"):
+        if not callable(getattr(cls, method, None)):
+            raise TypeError(f"{cls.__name__} has no `{method}` method; a Model needs `fit` and `apply`")
+    frozen: Any = dataclasses.dataclass(frozen=True)(cls)
+    names = [field.name for field in dataclasses.fields(frozen)]
+
+    def flatten(instance: Any) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
+        fixed = _static_names(instance)
+        children = [(jax.tree_util.GetAttrKey(n), getattr(instance, n)) for n in names if n not in fixed]
+        return children, tuple((name, getattr(instance, name)) for name in fixed)
+
+    def unflatten(fixed: tuple[tuple[str, Any], ...], children: Any) -> Any:
+        values = dict(fixed)
+        instance = object.__new__(frozen)
+        traced = zip([name for name in names if name not in values], children, strict=True)
+        vars(instance).update(traced, _static_names=tuple(values), **values)
+        return instance
+
+    jax.tree_util.register_pytree_with_keys(frozen, flatten, unflatten)
+    return frozen
+
+
+def is_model(value: Any) -> bool:
+    """Whether `value` is a pytree with `fit` and `apply`."""
+    has_methods = all(callable(getattr(value, name, None)) for name in ("fit", "apply"))
+    return has_methods and not jax.tree_util.all_leaves([value])
+
+
+def require_model(value: Any, where: str) -> None:
+    """Refuse anything but a Model, saying how to make one."""
+    if is_model(value):
+        return
+    if isinstance(value, Callable):
+        name = getattr(value, "__name__", "function")
+        raise TypeError(f"{where} needs a Model, but got `{name}` itself; call it: {name}()")
+    raise TypeError(
+        f"{where} needs a Model, but got {type(value).__name__}; "
+        "use one such as jc.logistic(), or decorate your class with @jc.model"
+    )
+
+
+def path_leaves(tree: Any) -> list[bool]:
+    """For each leaf of a model, whether it belongs to a `path` field."""
+    if jax.tree_util.all_leaves([tree]):
+        return [False]
+    fields = dataclasses.fields(tree) if dataclasses.is_dataclass(tree) else ()
+    paths = {field.name for field in fields if field.metadata.get("role") == "path"}
+    children, _ = jax.tree_util.tree_flatten_with_path(tree, is_leaf=lambda node: node is not tree)
+    return [
+        flag or getattr(key, "name", None) in paths
+        for (key,), child in children
+        for flag in path_leaves(child)
+    ]
+
+
+def takes_start(model: Model) -> bool:
+    """Whether `fit` accepts a guess at its parameters."""
+    return "start" in inspect.signature(model.fit).parameters
+
+
+def fit_from(model: Any, data: Data, key: Array, start: Any) -> tuple[Any, Info]:
+    """Fit, from `start` if there is one and the model can use it."""
+    if start is not None and takes_start(model):
+        return model.fit(data, key, start=start)
+    return model.fit(data, key)

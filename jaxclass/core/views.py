@@ -1,0 +1,126 @@
+"""A shifted and scaled X that is never built, so that every fold can scale one shared array."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+
+def _on_the_array(name: str) -> Callable[..., Any]:
+    return lambda self, *others: getattr(as_array(self), name)(*map(as_array, others))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Affine:
+    """The matrix `base * scale + shift`.
+
+    Products from either side, row selection, and arithmetic with a number or a row vector stay lazy.
+    Anything else builds the array.
+    """
+
+    base: Float[Array, "n d"]
+    scale: Float[Array, " d"]
+    shift: Float[Array, " d"]
+
+    __array_ufunc__ = None  # Makes `numpy_array @ view` call `__rmatmul__`.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.base.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.base.ndim
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.base.dtype
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    def __matmul__(self, right: Any) -> Array:
+        right = as_array(right)
+        scaled = right * (self.scale if right.ndim == 1 else self.scale[:, None])
+        constant = jnp.matmul(self.shift[None], right, precision="highest")
+        return jnp.matmul(self.base, scaled, precision="highest") + constant
+
+    def __rmatmul__(self, left: Any) -> Array:
+        product = jnp.matmul(left, self.base, precision="highest")
+        return product * self.scale + jnp.sum(left, -1, keepdims=True) * self.shift
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice) or getattr(index, "ndim", None) == 1:
+            return Affine(self.base[index], self.scale, self.shift)
+        return as_array(self)[index]
+
+    def _same_for_all_rows(self, other: Any) -> bool:
+        return not isinstance(other, Affine) and jnp.shape(other) in ((), self.shape[1:])
+
+    def __add__(self, other: Any) -> Any:
+        if self._same_for_all_rows(other):
+            return Affine(self.base, self.scale, self.shift + other)
+        return as_array(self) + as_array(other)
+
+    def __mul__(self, other: Any) -> Any:
+        if self._same_for_all_rows(other):
+            return Affine(self.base, self.scale * other, self.shift * other)
+        return as_array(self) * as_array(other)
+
+    def __neg__(self) -> "Affine":
+        return self * -1
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __truediv__(self, other: Any) -> Any:
+        return self * (1 / other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __rtruediv__ = _on_the_array("__rtruediv__")
+    __pow__ = _on_the_array("__pow__")
+    __abs__ = _on_the_array("__abs__")
+    __lt__ = _on_the_array("__lt__")
+    __le__ = _on_the_array("__le__")
+    __gt__ = _on_the_array("__gt__")
+    __ge__ = _on_the_array("__ge__")
+    __eq__ = _on_the_array("__eq__")
+    __ne__ = _on_the_array("__ne__")
+    __hash__ = object.__hash__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        base, scale, shift = (np.asarray(part, dtype) for part in (self.base, self.scale, self.shift))
+        return base * scale + shift
+
+    def __getattr__(self, name: str) -> Any:
+        # `jax.numpy` functions accept whatever has `__jax_array__`. So does `array @ view`, which would
+        # then copy X for every lane; with the method hidden from it, it defers to `__rmatmul__`.
+        if name == "__jax_array__" and sys._getframe(1).f_code.co_name != "_operator_matmul":
+            return lambda: as_array(self)
+        if name.startswith("_") or not hasattr(jax.Array, name):
+            raise AttributeError(f"a view of X has no attribute {name!r}")
+        return getattr(as_array(self), name)
+
+
+def as_array(X: Any) -> Array:
+    """The values of an array or of a lazy view, as a JAX array."""
+    return X.base * X.scale + X.shift if isinstance(X, Affine) else jnp.asarray(X)
+
+
+def as_view(X: Any) -> Affine:
+    """X as a lazy matrix of floats, with each row flattened."""
+    if isinstance(X, Affine):
+        return X
+    X = jnp.asarray(X)
+    base = X.reshape(len(X), -1).astype(jnp.promote_types(X.dtype, jnp.float32))
+    return Affine(base, jnp.ones(base.shape[1], base.dtype), jnp.zeros(base.shape[1], base.dtype))

@@ -1,0 +1,1 @@
+"""The host: checking input, labels, files, results and the command line."""

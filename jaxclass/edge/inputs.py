@@ -1,0 +1,167 @@
+"""Check the user's rows, labels and weights on the host, and make Data of them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclass.core.data import Data
+from jaxclass.core.folds import is_concrete, require_count
+from jaxclass.edge.features import Features, float_dtype, learn_features, numbers
+
+
+class Prepared(NamedTuple):
+    data: Data
+    classes: np.ndarray
+    features: Features
+
+
+def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: int | None = None) -> Data:
+    """Check X, y, weights and groups, and put them on the device as Data, for the pure layer.
+
+    Labels become their ranks in sorted order. With `n_classes`, they must be class numbers already; that
+    also allows a traced y. Traced arguments cannot be checked.
+
+    >>> data([[0.5], [1.5], [2.5]], ["dog", "cat", "dog"]).y.tolist()
+    [1, 0, 1]
+    """
+    if not _is_traced(X):
+        values, columns = numbers(X)
+    else:
+        values, columns = X, None
+    n = len(values)
+    if _is_traced(y) and n_classes is None:
+        raise ValueError("traced labels cannot be counted; pass n_classes=, with y as class numbers")
+    if n_classes is None:
+        classes, y = _labels(y, n)
+        n_classes = len(classes)
+    else:
+        require_count("n_classes", n_classes, 2)
+        y = y.astype(jnp.int32) if _is_traced(y) else _class_numbers(y, n, n_classes)
+    weight = weights if _is_traced(weights) else row_weights(weights, n)
+    if not _is_traced(X):
+        live = np.ones(n, bool) if _is_traced(weight) else weight > 0
+        X = learn_features(values, columns, live).encode(values)
+    group = groups if groups is None or _is_traced(groups) else ranks("groups", groups, n)[1]
+    return jax.device_put(Data(X, y, weight, group, n_classes), may_alias=False)
+
+
+def prepare(X: Any, y: Any, weights: Any, groups: Any) -> Prepared:
+    """Like `data`, keeping what is needed to take new rows and give labels back."""
+    if _is_traced((X, y, weights, groups)):
+        raise TypeError(
+            "this runs on the host, not under jit, vmap or grad; use model.fit or jc.cv_loss there"
+        )
+    values, columns = numbers(X)
+    classes, y = _labels(y, len(values))
+    weight = row_weights(weights, len(values))
+    if len(seen := np.unique(y[weight > 0])) < 2:
+        raise ValueError(
+            f"only one class, {label(classes, seen[0])}, has rows of positive weight; two are needed"
+        )
+    group = None if groups is None else ranks("groups", groups, len(values))[1]
+    features = learn_features(values, columns, weight > 0)
+    on_host = Data(features.encode(values), y, weight, group, len(classes))  # pyright: ignore[reportArgumentType]
+    return Prepared(jax.device_put(on_host, may_alias=False), classes, features)
+
+
+def label(classes: np.ndarray, number: Any) -> str:
+    """A class as the user wrote it, for messages."""
+    return repr(classes[number : number + 1].tolist()[0])
+
+
+def _is_traced(value: Any) -> bool:
+    if isinstance(value, list):
+        return False
+    if isinstance(value, tuple):
+        return any(map(_is_traced, value))
+    return not is_concrete([leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.Array)])
+
+
+def _one_per_row(name: str, values: Any, n: int) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind in "US" and not isinstance(values, np.ndarray) and len(set(map(type, values))) > 1:
+        array = np.asarray(values, object)  # NumPy would turn a NaN or a number among strings into text.
+    if array.ndim != 1:
+        raise ValueError(
+            f"{name} must have one value for each row, shape ({n},), but has shape {array.shape}"
+        )
+    if len(array) != n:
+        raise ValueError(f"X has {n} rows, but {name} has {len(array)}")
+    return array
+
+
+def ranks(name: str, values: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in sorted order, and each row's place among them."""
+    array = _one_per_row(name, values, n)
+    if array.dtype.kind == "O":
+        import pandas
+
+        missing = pandas.isna(array)
+    else:
+        missing = ~np.isfinite(array) if array.dtype.kind in "fmM" else np.zeros(n, bool)
+    if missing.any():
+        row = int(np.argmax(missing))
+        raise ValueError(f"{name} has {array[row]} at row {row}; fill it in or drop the row")
+    try:
+        distinct, place = np.unique(array, return_inverse=True)
+    except TypeError:
+        row = next((i for i, value in enumerate(array) if type(value) is not type(array[0])), 0)
+        raise ValueError(
+            f"{name} cannot be sorted: row 0 has {array[0]!r} and row {row} has {array[row]!r}"
+        ) from None
+    return distinct, place.astype(np.int32)
+
+
+def _labels(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+    classes, place = ranks("y", y, n)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {label(classes, 0)}; two are needed")
+    if len(classes) > max(n // 2, 20) and classes.dtype.kind == "f" and (classes % 1).any():
+        raise ValueError(
+            f"y has {len(classes)} distinct fractional values in {n} rows: a quantity, not classes"
+        )
+    return classes, place
+
+
+def _class_numbers(y: Any, n: int, n_classes: int) -> np.ndarray:
+    array = _one_per_row("y", y, n)
+    if (stray := ~np.isin(array, np.arange(n_classes))).any():
+        row = int(np.argmax(stray))
+        raise ValueError(
+            f"with n_classes={n_classes}, y must be 0 to {n_classes - 1}, but row {row} has {array[row]}"
+        )
+    return array.astype(np.int32)
+
+
+def row_weights(weights: Any, n: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(n, float_dtype())
+    try:
+        array = _one_per_row("weights", np.asarray(weights, np.float64), n)
+    except TypeError as problem:
+        raise ValueError(f"weights must be one number for each row: {problem}") from None
+    if (bad := ~(np.isfinite(array) & (array >= 0))).any():
+        row = int(np.argmax(bad))
+        raise ValueError(f"weights must be finite and not negative, but row {row} has {array[row]}")
+    if not array.any():
+        raise ValueError("all weights are 0, so there are no rows")
+    # Only ratios matter, and sums must fit in float32.
+    return (array if 1e-9 < array.max() < 1e9 else array / array.max()).astype(float_dtype())
+
+
+def class_factors(class_weight: Any, classes: np.ndarray) -> tuple[np.ndarray | None, bool]:
+    """`class_weight` as (a factor for each class or None, whether to balance)."""
+    if class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced"):
+        return None, class_weight is not None
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f'class_weight must be "balanced" or a dict by label, but is {class_weight!r}')
+    labels = classes.tolist()
+    for key, factor in class_weight.items():
+        if key not in labels:
+            raise ValueError(f"class_weight names {key!r}, but the classes are {labels}")
+        if np.asarray(factor).dtype.kind not in "iuf" or not 0 < factor < np.inf:
+            raise ValueError(f"class_weight must be positive and finite, but is {factor!r} for {key!r}")
+    return np.array([class_weight.get(name, 1) for name in labels], float_dtype()), False

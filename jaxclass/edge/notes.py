@@ -1,0 +1,80 @@
+"""What the user should know about a result, said in one warning."""
+
+import numbers
+import warnings
+
+import numpy as np
+
+from jaxclass.edge.inputs import label
+from jaxclass.selection.choice import beats
+from jaxclass.selection.grid import Grid
+
+
+class FitWarning(UserWarning):
+    """The result is complete, but needs care: a fit did not converge, a fold lacked a class, and the like."""
+
+
+def warn(notes: list[str]) -> None:
+    """Warn once, at the line that called the caller."""
+    if notes:
+        warnings.warn("\n".join(notes), FitWarning, stacklevel=3)
+
+
+def about_fits(
+    converged: np.ndarray, failed: np.ndarray, separable: np.ndarray, grid: Grid | None = None
+) -> list[str]:
+    """The flags are `[candidates, folds]` over a grid, or scalars for one fit."""
+    kinds = (
+        (failed, "failed, with values that are not finite. Such a candidate cannot be chosen"),
+        (separable & ~failed, "found the classes separable, so that there is no one optimum. Use l2 > 0"),
+        (
+            ~(converged | failed | separable),
+            "did not converge. Raise max_iterations or the penalty, and check that the loss is smooth",
+        ),
+    )
+    notes = []
+    for flags, text in kinds:
+        if flags.any() and grid is None:
+            notes.append(f"The fit {text}.")
+        elif flags.any() and grid is not None:
+            candidate, fold = np.argwhere(flags)[0]
+            where = ", ".join([f"candidate {candidate}", *written(grid.settings[candidate]), f"fold {fold}"])
+            notes.append(f"{flags.sum()} of {flags.size} fits (first: {where}) {text}.")
+    return notes
+
+
+def written(settings: dict[str, object]) -> list[str]:
+    """Each setting as name=value."""
+    return [
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={getattr(value, '__name__', value)}"
+        for name, value in settings.items()
+    ]
+
+
+def about_absent_classes(training_counts: np.ndarray, classes: np.ndarray) -> list[str]:
+    pairs = np.argwhere(training_counts == 0)
+    listed = [f"class {label(classes, number)} in fold {fold}" for fold, number in pairs[:10]]
+    more = f", and {len(pairs) - 10} more" if len(pairs) > 10 else ""
+    text = f"Missing from the training rows: {', '.join(listed)}{more}. There its rows count as errors."
+    return [text] if listed else []
+
+
+def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[str]:
+    """Axes of three or more numbers on which the best value is the last, and beats its neighbour."""
+    winner, notes = grid.candidates[best], []
+    for name, value in winner.settings.items():
+        lowest: dict[float, float] = {}
+        for candidate, mean in zip(grid.candidates, means, strict=True):
+            setting = candidate.settings.get(name)
+            if candidate.name == winner.name and isinstance(setting, numbers.Real):
+                lowest[float(setting)] = float(np.fmin(mean, lowest.get(float(setting), np.nan)))
+        axis = sorted(lowest)
+        if len(axis) < 3 or not isinstance(value, numbers.Real) or value == 0:
+            continue
+        for (end, neighbour, *_), direction in ((axis, "smaller"), (axis[::-1], "larger")):
+            if value == end and beats(means[best], lowest[neighbour]):
+                notes.append(
+                    f"The best {name}, {end:.4g}, is on the edge of the grid, where {metric} is still "
+                    f"improving. Extend the grid to {direction} values of {name}."
+                )
+    return notes

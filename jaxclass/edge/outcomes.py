@@ -1,0 +1,59 @@
+"""The outcomes of all candidates: kept while they fit in memory, and run again on demand past that."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from jaxclass.selection.families import families
+from jaxclass.selection.grid import Grid
+from jaxclass.selection.tiles import Job, Outcome, Tiles
+
+
+class Outcomes:
+    def __init__(self, job: Job, grid: Grid) -> None:
+        self.job, self._count = job, len(grid)
+        self._families = families(grid.models)
+        self._kept: dict[int, Outcome] = {}
+        self._spare: Outcome | None = None
+
+    def run(self, progress: bool | None) -> Iterator[Outcome]:
+        """Fit every lane, giving each candidate's outcome as it is ready."""
+        room, folds = self.job.max_bytes, len(self.job.folds)
+        with _progress_bar(self._count * folds, progress) as bar:
+            for family in self._families:
+                for outcome in Tiles(self.job, family).outcomes():
+                    room -= sum(leaf.nbytes for leaf in jax.tree.leaves(outcome[1:]))
+                    if room >= 0:
+                        self._kept[outcome.candidate] = outcome
+                    bar.update(folds)
+                    yield outcome
+
+    def favour(self, outcome: Outcome) -> None:
+        """Keep this one whether or not there is room, in place of the last one so kept."""
+        self._spare = outcome
+
+    def __iter__(self) -> Iterator[Outcome]:
+        for family in self._families:
+            if all(candidate in self._kept for candidate in family.leaves):
+                yield from (self._kept[candidate] for candidate in family.leaves)
+            else:
+                yield from Tiles(self.job, family).outcomes()
+
+    def __getitem__(self, candidate: int) -> Outcome:
+        if candidate in self._kept:
+            return self._kept[candidate]
+        if self._spare is None or self._spare.candidate != candidate:
+            family = next(family for family in self._families if candidate in family.leaves)
+            again = Tiles(self.job, family).outcomes(containing=candidate)
+            self._spare = next(outcome for outcome in again if outcome.candidate == candidate)
+        return self._spare
+
+
+def _progress_bar(total: int, progress: bool | None) -> Any:
+    from tqdm import tqdm
+
+    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    shown = watched if progress is None else progress
+    return tqdm(total=total, unit="fit", disable=not shown, delay=0 if progress else 3, leave=bool(progress))

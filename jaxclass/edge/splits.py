@@ -1,0 +1,95 @@
+"""Every way of saying `folds=`, turned into checked Folds."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclass.core.data import Data
+from jaxclass.core.folds import ALWAYS_TRAINS, UNUSED, Folds, kfold, require_count
+from jaxclass.edge.inputs import ranks
+from jaxclass.selection.held_out import HeldOut, held_out
+
+
+def resolve_folds(folds: Any, data: Data, seed: int, repeats: int, X: Any) -> tuple[Folds, HeldOut]:
+    require_count("repeats", repeats, 1)
+    is_count = not isinstance(folds, str | Folds) and not hasattr(folds, "split") and np.isscalar(folds)
+    if repeats > 1 and not is_count:
+        raise ValueError("repeats= reshuffles, so it needs folds= to be a count")
+    made = kfold(data, folds, seed, repeats=repeats) if is_count else _given(folds, data, X)
+    if made.ids.shape[1] != len(data.y):
+        raise ValueError(f"the folds are for {made.ids.shape[1]} rows, but X has {len(data.y)}")
+    if data.group is not None and not is_count:
+        _require_whole_groups(np.asarray(made.ids), np.asarray(data.group), np.asarray(data.weight) > 0)
+    table = held_out(data, made)
+    for counts, verb in ((table.scored_counts, "holds out"), (table.training_counts, "trains on")):
+        if not counts.any(1).all():
+            raise ValueError(f"fold {np.argmin(counts.any(1))} {verb} no row of positive weight")
+    return jax.device_put(made), table
+
+
+def _given(folds: Any, data: Data, X: Any) -> Folds:
+    if isinstance(folds, Folds):
+        return folds
+    if isinstance(folds, str) and folds == "loo":
+        return _leave_one_out(data)
+    if isinstance(folds, str) or folds is None:
+        raise ValueError(
+            f'folds must be a count, an id for each row, "loo", Folds or a splitter, not {folds!r}'
+        )
+    if hasattr(folds, "split"):
+        groups = {} if data.group is None else {"groups": np.asarray(data.group)}
+        return _from_splits(folds.split(X, np.asarray(data.y), **groups), len(data.y))
+    distinct, ids = ranks("folds", folds, len(data.y))
+    if len(distinct) < 2:
+        raise ValueError("folds gives every row the same id; at least two folds are needed")
+    return _folds([ids], [0] * len(distinct))
+
+
+def _folds(ids: list[np.ndarray], repeat: list[int]) -> Folds:
+    arrays: Any = np.array(ids, np.int32), np.array(repeat, np.int32)
+    return Folds(*arrays)
+
+
+def _leave_one_out(data: Data) -> Folds:
+    """One fold for each row of positive weight, or for each group."""
+    live = np.asarray(data.weight) > 0
+    unit = np.arange(len(live)) if data.group is None else np.asarray(data.group)
+    distinct = np.unique(unit[live])
+    ids = np.where(np.isin(unit, distinct), np.searchsorted(distinct, unit), ALWAYS_TRAINS)
+    return _folds([ids], [0] * len(distinct))
+
+
+def _from_splits(splits: Any, n: int) -> Folds:
+    """Splits over the same rows whose held-out parts do not meet share one repeat."""
+    layers: list[np.ndarray] = []
+    repeat: list[int] = []
+    for fold, (training, testing) in enumerate(splits):
+        uses = np.bincount(np.concatenate([training, testing]).astype(int), minlength=n)
+        if uses.max() > 1:
+            raise ValueError(f"fold {fold} of the splitter lists row {uses.argmax()} twice, or on both sides")
+        fresh = np.where(uses > 0, ALWAYS_TRAINS, UNUSED)
+        fits = (
+            layers
+            and (np.minimum(layers[-1], ALWAYS_TRAINS) == fresh).all()
+            and (layers[-1][testing] < 0).all()
+        )
+        if not fits:
+            layers.append(fresh)
+        layers[-1][testing] = fold
+        repeat.append(len(layers) - 1)
+    if not layers:
+        raise ValueError("the splitter gave no folds")
+    return _folds(layers, repeat)
+
+
+def _require_whole_groups(ids: np.ndarray, group: np.ndarray, live: np.ndarray) -> None:
+    for layer in ids:
+        rows = np.flatnonzero(live & (layer != UNUSED))
+        rows = rows[np.argsort(group[rows], kind="stable")]
+        if (torn := (np.diff(group[rows]) == 0) & (np.diff(layer[rows]) != 0)).any():
+            pair = rows[np.argmax(torn) :][:2]
+            raise ValueError(
+                f"rows {pair[0]} and {pair[1]} are in one group, but on both sides of fold "
+                f"{layer[pair].max()}; give folds= a count, which keeps groups together"
+            )

@@ -1,0 +1,64 @@
+"""From features to scores, and from scores to posteriors."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+__all__ = ["class_scores", "floor_absent", "linear", "log_posterior", "posterior"]
+
+ABSENT_LOG_ODDS = math.log(1e-12)
+
+
+def linear(x: Any, w: Float[Array, "d *classes"], b: ArrayLike) -> Array:
+    """h(x, w, b) = w.x - b, for one row or a matrix of rows.
+
+    >>> float(linear(jnp.array([1.0, 2.0]), jnp.array([3.0, 1.0]), 4.0))
+    1.0
+    """
+    with jax.default_matmul_precision("highest"):
+        return x @ w - b
+
+
+def class_scores(h: Float[ArrayLike, "*n"]) -> Float[Array, "*n 2"]:
+    """The two-class scores (0, h), whose softmax gives the second class 1 / (1 + exp(-h)).
+
+    >>> class_scores(jnp.array([2.0])).tolist()
+    [[0.0, 2.0]]
+    """
+    h = jnp.asarray(h)
+    return jnp.stack([jnp.zeros_like(h), h], axis=-1)
+
+
+def posterior(scores: Float[ArrayLike, "*n classes"]) -> Float[Array, "*n classes"]:
+    """p(y = c | x) = exp(s_c) / sum_k exp(s_k).
+
+    >>> posterior(jnp.zeros(2)).tolist()
+    [0.5, 0.5]
+    """
+    return jax.nn.softmax(jnp.asarray(scores), axis=-1)
+
+
+def log_posterior(scores: Float[ArrayLike, "*n classes"]) -> Float[Array, "*n classes"]:
+    """The logarithm of `posterior`, finite even where that underflows.
+
+    >>> log_posterior(jnp.array([0.0, -500.0])).tolist()
+    [0.0, -500.0]
+    """
+    return jax.nn.log_softmax(jnp.asarray(scores), axis=-1)
+
+
+def floor_absent(
+    scores: Float[Array, "*n classes"], present: Bool[Array, " classes"]
+) -> Float[Array, "*n classes"]:
+    """Give each class that training never saw the posterior 1e-12, whatever its score was.
+
+    >>> scores = floor_absent(jnp.array([0.0, jnp.nan]), jnp.array([True, False]))
+    >>> f"{posterior(scores)[1]:.0e}"
+    '1e-12'
+    """
+    total = jax.nn.logsumexp(jnp.where(present, scores, -jnp.inf), axis=-1, keepdims=True)
+    return jnp.where(present, scores, total + ABSENT_LOG_ODDS)

@@ -1,0 +1,1 @@
+"""Models whose `apply` gives class scores."""

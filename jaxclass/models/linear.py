@@ -1,0 +1,112 @@
+"""A two-class linear model with any smooth loss."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from jaxclass.core.data import Data
+from jaxclass.core.model import Info, cannot_be_traced, model, path, static
+from jaxclass.functional import losses
+from jaxclass.models.hyperplanes import (
+    MAX_ITERATIONS,
+    TOLERANCE,
+    Hyperplanes,
+    fit_hyperplanes,
+    solver_settings,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ExampleLoss:
+    """A loss of one example, mapped over the rows."""
+
+    function: Callable[..., Array]
+    fixed: tuple[tuple[str, Any], ...]
+
+    def _of_one(self, traced: dict[str, Any], h: Array, y: Array) -> Array:
+        value = jnp.asarray(self.function(h, y, **traced, **dict(self.fixed)))
+        if value.shape:
+            raise ValueError(f"a loss must give one number for one example, but gave shape {value.shape}")
+        return value.astype(h.dtype)
+
+    def value(self, z: Float[Array, "1 n"], args: Any) -> Float[Array, " n"]:
+        y, traced = args
+        return jax.vmap(functools.partial(self._of_one, traced))(z[0], y)
+
+    def curvature(self, z: Float[Array, "1 n"], args: Any) -> Float[Array, "1 n"]:
+        def with_slope(z: Array) -> tuple[Array, Array]:
+            return jax.jvp(lambda z: self.value(z, args), (z,), (jnp.ones_like(z),))
+
+        (value, slope), (_, bend) = jax.jvp(with_slope, (z,), (jnp.ones_like(z),))
+        # Where the loss is straight, Newton's step has no length; the distance to a loss of 0 lends one.
+        least = 0.01 * jnp.abs(slope) * (jnp.abs(slope) / (jnp.abs(value) + jnp.abs(slope) + 1e-30))
+        return jnp.where(jnp.isfinite(bend), jnp.maximum(jnp.abs(bend), least), least)[None]
+
+
+@model
+class Linear:
+    loss: Callable[..., Array] = static()
+    fixed: tuple[tuple[str, Any], ...] = static()
+    traced: dict[str, Any] = dataclasses.field(default_factory=dict)
+    l2: ArrayLike = path(1e-4)
+    tolerance: ArrayLike = TOLERANCE
+    max_iterations: ArrayLike = MAX_ITERATIONS
+
+    def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
+        if data.n_classes != 2:
+            raise ValueError(
+                f"linear() separates two classes, but the labels have {data.n_classes}; "
+                "wrap it: jc.one_vs_rest(jc.linear(...))"
+            )
+        args = jnp.where(data.y == 1, 1.0, -1.0), self.traced
+        return fit_hyperplanes(self, _ExampleLoss(self.loss, self.fixed), args, data, start)
+
+    def apply(self, params: Hyperplanes, X: Any) -> Float[Array, "n 2"]:
+        return params.scores(X)
+
+
+def linear(
+    loss: Callable[..., Array] = losses.logistic,
+    l2: ArrayLike = 1e-4,
+    *,
+    tolerance: ArrayLike = TOLERANCE,
+    max_iterations: ArrayLike = MAX_ITERATIONS,
+    **loss_hyperparameters: Any,
+) -> Linear:
+    """Minimize the mean of `loss(h, y, **loss_hyperparameters)` + l2/2 |w|^2, for two classes.
+
+    Args:
+        loss: A JAX function of one example's prediction h and label y, which is +1 or -1. Its slope
+            must be continuous. If it is not convex, the result is a local minimum.
+        l2, tolerance, max_iterations: As for `logistic`.
+        loss_hyperparameters: Numbers are traced, so a grid over them compiles once.
+
+    >>> import jaxclass as jc
+    >>> def squared(h, y, target):
+    ...     return (h - target * y) ** 2 / 2
+    >>> fitted = jc.fit(jc.linear(squared, l2=1.0, target=3.0), [[-1.0], [1.0]], [0, 1])
+    >>> round(float(fitted.params.w[0]), 3)
+    1.5
+    """
+    if not callable(loss):
+        raise TypeError(f"loss must be a function of (h, y), such as jc.losses.logistic, but is {loss!r}")
+    name = getattr(loss, "__name__", "loss")
+    if loss in (losses.hinge, losses.zero_one):
+        raise ValueError(f"linear() needs a smooth loss, and {name} is not; try jc.losses.squared_hinge")
+    if loss is losses.softmax:
+        raise ValueError("the softmax loss is for more than two classes; use jc.logistic()")
+    try:
+        inspect.signature(loss).bind("h", "y", **loss_hyperparameters)
+    except TypeError as mismatch:
+        call = ", ".join(["h", "y", *(f"{key}=..." for key in loss_hyperparameters)])
+        raise TypeError(f"linear() cannot call {name}({call}): {mismatch}") from None
+    fixed = {key: value for key, value in loss_hyperparameters.items() if cannot_be_traced(value)}
+    traced = {key: value for key, value in loss_hyperparameters.items() if key not in fixed}
+    return Linear(loss, tuple(sorted(fixed.items())), traced, *solver_settings(l2, tolerance, max_iterations))

@@ -1,0 +1,79 @@
+"""Logistic regression, and its softmax form for more than two classes."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from jaxclass.core.data import Data
+from jaxclass.core.model import Info, model, path
+from jaxclass.functional import losses
+from jaxclass.models.hyperplanes import (
+    MAX_ITERATIONS,
+    TOLERANCE,
+    Hyperplanes,
+    fit_hyperplanes,
+    solver_settings,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _LogLoss:
+    def value(self, z: Float[Array, "1 n"], y: Array) -> Float[Array, " n"]:
+        return losses.logistic(z[0], y)
+
+    def curvature(self, z: Float[Array, "1 n"], y: Array) -> Float[Array, "1 n"]:
+        odds = jnp.exp(-jnp.abs(z))
+        return odds / (1 + odds) ** 2
+
+
+@dataclasses.dataclass(frozen=True)
+class _SoftmaxLoss:
+    def value(self, z: Float[Array, "classes n"], args: Any) -> Float[Array, " n"]:
+        y, present = args
+        return losses.softmax(jnp.where(present[:, None], z, -jnp.inf), y, axis=0)
+
+    def curvature(self, z: Float[Array, "classes n"], args: Any) -> Float[Array, "classes n"]:
+        """p (1 - p), with 1 - p summed from the other classes where p rounds to 1."""
+        z = jnp.where(args[1][:, None], z, -jnp.inf)
+        odds = jnp.exp(z - z.max(0))
+        total, minor = odds.sum(0), jnp.where(odds < 1, odds, 0).sum(0)
+        return odds * jnp.maximum(total - odds, jnp.where(odds < 1, 0, minor)) / total**2
+
+
+@model
+class Logistic:
+    l2: ArrayLike = path(1e-4)
+    tolerance: ArrayLike = TOLERANCE
+    max_iterations: ArrayLike = MAX_ITERATIONS
+
+    def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
+        if data.n_classes == 2:
+            return fit_hyperplanes(self, _LogLoss(), jnp.where(data.y == 1, 1.0, -1.0), data, start)
+        present = data.class_totals() > 0
+        # A row of weight 0 may have a label that no other row has; its loss must still be finite.
+        y = jnp.where(data.weight > 0, data.y, jnp.argmax(present))
+        return fit_hyperplanes(self, _SoftmaxLoss(), (y, present), data, start)
+
+    def apply(self, params: Hyperplanes, X: Any) -> Float[Array, "n classes"]:
+        return params.scores(X)
+
+
+def logistic(
+    l2: ArrayLike = 1e-4, *, tolerance: ArrayLike = TOLERANCE, max_iterations: ArrayLike = MAX_ITERATIONS
+) -> Logistic:
+    """Minimize the mean of log(1 + exp(-y h)) + l2/2 |w|^2, or the softmax loss past two classes.
+
+    Args:
+        l2: The penalty; scikit-learn's C is 1 / (l2 * n). A path: its values warm-start one another.
+        tolerance: Stop when the estimated gap to the optimum is this share of the objective.
+        max_iterations: Stop here in any case, flagged as not converged.
+
+    >>> import jaxclass as jc
+    >>> fitted = jc.fit(jc.logistic(l2=0.1), [[-1.0], [1.0]], ["no", "yes"])
+    >>> round(float(fitted.params.w[0]), 2)
+    1.63
+    """
+    return Logistic(*solver_settings(l2, tolerance, max_iterations))

@@ -1,0 +1,50 @@
+"""Many classes from a two-class model, with the classes as lanes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclass.core.data import Data
+from jaxclass.core.model import Info, Model, fit_from, model, require_model
+
+
+@model
+class OneVsRest:
+    """Its parameters are those of `base`, with a leading axis of classes (of length 1 for two classes)."""
+
+    base: Model
+
+    def fit(self, data: Data, key: Array, start: Any = None) -> tuple[Any, Info]:
+        def against_the_rest(positive: Array, start: Any) -> tuple[Any, Info]:
+            two_classes = data.replace(y=(data.y == positive).astype(data.y.dtype), n_classes=2)
+            return fit_from(self.base, two_classes, jax.random.fold_in(key, positive), start)
+
+        classes = jnp.arange(1 if data.n_classes == 2 else 0, data.n_classes)
+        params, each = jax.vmap(against_the_rest)(classes, start)
+        return params, Info(
+            converged=jnp.all(each.converged),
+            failed=jnp.any(each.failed),
+            separable=jnp.any(each.separable),
+            iterations=jnp.max(each.iterations),
+            objective=jnp.sum(each.objective),
+        )
+
+    def apply(self, params: Any, X: Any) -> Float[Array, "n classes"]:
+        scores = jax.vmap(lambda fitted: self.base.apply(fitted, X))(params)
+        if len(scores) == 1:
+            return scores[0]
+        return jax.nn.log_sigmoid(scores[..., 1] - scores[..., 0]).T
+
+
+def one_vs_rest(model: Model) -> OneVsRest:
+    """Fit `model` once for each class against all others. Posteriors are normalized to sum to 1.
+
+    >>> import numpy as np, jaxclass as jc
+    >>> fitted = jc.fit(jc.one_vs_rest(jc.linear(jc.losses.squared_hinge)), np.eye(3), ["a", "b", "c"])
+    >>> fitted.predict([[0.0, 0.9, 0.1]]).tolist()
+    ['b']
+    """
+    require_model(model, "one_vs_rest()")
+    return OneVsRest(model)

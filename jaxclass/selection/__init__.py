@@ -1,0 +1,1 @@
+"""Grids of candidates, and the engine that runs their folds as lanes."""

@@ -1,0 +1,89 @@
+"""Sort candidates into families that share one compiled program, and each family into paths."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxclass.core.model import Model, path_leaves
+
+Role = Literal["constant", "run", "path"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The static part of a family: its pytree structure, and how each leaf varies."""
+
+    structure: Any
+    roles: tuple[Role, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """Candidates of one structure. A run is those that differ only in path leaves, largest first."""
+
+    layout: Layout
+    runs: list[list[int]]
+    leaves: dict[int, list[np.ndarray]]  # By candidate.
+    dtypes: list[np.dtype]
+
+    def stacked(self, tile: np.ndarray) -> list[np.ndarray]:
+        """The leaves for a `[runs, steps]` array of candidates, each with only the axes it varies along."""
+        picks = {"constant": tile[0, 0], "run": tile[:, 0], "path": tile}
+        stacks = []
+        for leaf, (role, dtype) in enumerate(zip(self.layout.roles, self.dtypes, strict=True)):
+            values = np.array([self.leaves[index][leaf] for index in np.ravel(picks[role])], dtype)
+            stacks.append(values.reshape(np.shape(picks[role]) + values.shape[1:]))
+        return stacks
+
+    def position(self, candidate: int) -> float:
+        """Where a candidate lies along its path: the logarithm of its varying penalties."""
+        along = zip(self.leaves[candidate], self.layout.roles, strict=True)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(sum(np.log(leaf.astype(float)).mean() for leaf, role in along if role == "path"))
+
+
+def penalties(model: Model) -> tuple[float, ...]:
+    """The values of a model's path fields. The larger they are, the simpler it is."""
+    pairs = zip(jax.tree.leaves(model), path_leaves(model), strict=True)
+    return tuple(float(np.mean(leaf)) for leaf, is_path in pairs if is_path)
+
+
+def families(models: Sequence[Model]) -> list[Family]:
+    groups: dict[Any, dict[int, list[np.ndarray]]] = {}
+    for index, model in enumerate(models):
+        named, structure = jax.tree_util.tree_flatten_with_path(model)
+        leaves = [_numeric(model, key, leaf) for key, leaf in named]
+        groups.setdefault((structure, *(leaf.shape for leaf in leaves)), {})[index] = leaves
+    return [_family(key[0], leaves, models) for key, leaves in groups.items()]
+
+
+def _numeric(model: Model, key: Any, leaf: Any) -> np.ndarray:
+    value = np.asarray(leaf)
+    if value.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{type(model).__name__}{jax.tree_util.keystr(key)} holds {leaf!r}, which is not a number; "
+            "declare the field with `= jc.static(...)`"
+        )
+    return value
+
+
+def _family(structure: Any, leaves: dict[int, list[np.ndarray]], models: Sequence[Model]) -> Family:
+    columns = list(zip(*leaves.values(), strict=True))
+    roles: list[Role] = []
+    for column, is_path in zip(columns, path_leaves(models[next(iter(leaves))]), strict=True):
+        varies = any(value.tobytes() != column[0].tobytes() for value in column)
+        roles.append("constant" if not varies else "path" if is_path else "run")
+
+    def values(index: int, wanted: Role) -> list[np.ndarray]:
+        return [leaf for leaf, role in zip(leaves[index], roles, strict=True) if role == wanted]
+
+    runs: dict[Any, list[int]] = {}
+    for index in sorted(leaves, key=lambda index: [-float(leaf.mean()) for leaf in values(index, "path")]):
+        runs.setdefault(tuple(leaf.tobytes() for leaf in values(index, "run")), []).append(index)
+    dtypes = [jax.dtypes.canonicalize_dtype(np.result_type(*{v.dtype for v in c})) for c in columns]
+    return Family(
+        Layout(structure, tuple(roles)), sorted(runs.values(), key=len, reverse=True), leaves, dtypes
+    )

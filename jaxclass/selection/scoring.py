@@ -1,0 +1,77 @@
+"""Metrics by name, and their values over the folds of one candidate."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxclass.functional import metrics
+from jaxclass.selection.held_out import HeldOut
+
+
+class Metric(NamedTuple):
+    name: str
+    function: Callable[..., Array]
+    sign: int = 1  # Times the value, lower is better.
+    needs_every_class: bool = False
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("error", metrics.error),
+        Metric("log_loss", metrics.log_loss),
+        Metric("brier", metrics.brier),
+        Metric("balanced_error", metrics.balanced_error, 1, True),
+        Metric("auc", metrics.auc, -1, True),
+        Metric("average_precision", metrics.average_precision, -1, True),
+        Metric("f1", metrics.f1, -1, True),
+    )
+}
+
+
+def as_metric(metric: Any, n_classes: int) -> Metric:
+    """A metric by its name or function. The user's own function is a loss: lower is better."""
+    for known in METRICS.values():
+        if metric in (known.name, known.function):
+            return known
+    if not callable(metric):
+        raise ValueError(f"metric must be one of {', '.join(METRICS)}, or a function, but is {metric!r}")
+    name = getattr(metric, "__name__", "metric")
+    form = f"the metric {name} must be a JAX function of (scores, y, weight) that gives one number"
+    try:
+        value = jax.eval_shape(metric, np.zeros((8, n_classes)), np.zeros(8, np.int32), np.ones(8))
+    except (TypeError, IndexError) as problem:
+        raise TypeError(form) from problem
+    if getattr(value, "shape", None) != ():
+        raise TypeError(form)
+    return Metric(f"my_{name}" if name in METRICS else name, metric)
+
+
+@functools.partial(jax.jit, static_argnames="functions")
+def _measure(scores: Array, y: Array, weight: Array, functions: tuple[Callable[..., Array], ...]) -> Array:
+    scores = jnp.where(weight[..., None] > 0, scores, 0)
+    return jnp.stack([jax.vmap(function)(scores, y, weight) for function in functions])
+
+
+def measure(chosen: list[Metric], scores: np.ndarray, table: HeldOut, pooled: bool) -> np.ndarray:
+    """`[metrics, folds]`. A pooled value is taken over a whole repeat, and stands for each of its folds."""
+    functions, arrays = tuple(metric.function for metric in chosen), (scores, table.y, table.weight)
+    if not pooled:
+        return np.array(_measure(*arrays, functions), float)
+    values = np.empty((len(chosen), len(scores)))
+    for repeat in np.unique(table.repeat):
+        rows = table.real & (table.repeat == repeat)[:, None]
+        values[:, table.repeat == repeat] = _measure(*(array[rows][None] for array in arrays), functions)
+    return values
+
+
+def unusable(scores: np.ndarray, table: HeldOut) -> np.ndarray:
+    """For each fold, whether some held-out row's scores give no posterior. -inf alone masks a class."""
+    if np.isfinite(scores).all():
+        return np.zeros(len(scores), bool)
+    return (~np.isfinite(scores.max(-1)) & (table.weight > 0)).any(-1)

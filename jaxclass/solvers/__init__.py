@@ -1,0 +1,1 @@
+"""Minimizers and their derivatives. They know nothing of folds or labels."""

@@ -1,0 +1,78 @@
+"""Turn any nest of `vmap`s around a solver into one call, with all lanes along one axis.
+
+This is a primitive, not a `custom_vmap`, because that traces its function again at every level of
+`vmap`. The solver is the largest part of the program, and here it is traced once, when it is lowered.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    solver: Callable[..., Any]
+    options: Any
+    structure: Any
+    n_shared: int
+    n_results: int
+
+
+def as_lane(solver: Callable[[Any, Any, Any, T], T], options: Any, shared: Any, problem: Any, start: T) -> T:
+    """Solve one problem with `solver(options, shared, problems, starts)`, which solves many.
+
+    `problems` and `starts` have a leading axis of lanes, and the result has the shapes of `starts`.
+    `options` is static. A `vmap` over `shared` leaves nothing to share, so it becomes a loop.
+    The result carries no derivative.
+    """
+    one_lane = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (problem, start))
+    leaves, structure = jax.tree.flatten(jax.lax.stop_gradient((shared, *one_lane)))
+    call = _Call(solver, options, structure, len(jax.tree.leaves(shared)), len(jax.tree.leaves(start)))
+    results = _solve_lanes.bind(*leaves, call=call)
+    return jax.tree.unflatten(jax.tree.structure(start), [leaf[0] for leaf in results])
+
+
+@functools.partial(jax.jit, static_argnames="call")
+def _run(*leaves: Array, call: _Call) -> list[Array]:
+    with jax.default_matmul_precision("highest"):
+        return jax.tree.leaves(call.solver(call.options, *jax.tree.unflatten(call.structure, leaves)))
+
+
+def _result_types(*leaves: Any, call: _Call) -> Sequence[Any]:
+    return leaves[-call.n_results :]
+
+
+def _batch(leaves: Sequence[Array], axes: Sequence[int | None], *, call: _Call) -> tuple[Any, list[int]]:
+    mapped = {i: jnp.moveaxis(leaves[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+    if min(mapped) < call.n_shared:
+
+        def one(slices: dict[int, Array]) -> list[Array]:
+            return _solve_lanes.bind(*(slices.get(i, leaf) for i, leaf in enumerate(leaves)), call=call)
+
+        return jax.lax.map(one, mapped), [0] * call.n_results
+
+    size = len(next(iter(mapped.values())))
+    lanes = [
+        jax.lax.collapse(mapped[i] if i in mapped else jnp.broadcast_to(leaf, (size, *leaf.shape)), 0, 2)
+        for i, leaf in enumerate(leaves)
+        if i >= call.n_shared
+    ]
+    results = _solve_lanes.bind(*leaves[: call.n_shared], *lanes, call=call)
+    return [leaf.reshape(size, -1, *leaf.shape[1:]) for leaf in results], [0] * call.n_results
+
+
+_solve_lanes = Primitive("solve_lanes")
+_solve_lanes.multiple_results = True
+_solve_lanes.def_impl(_run)
+_solve_lanes.def_abstract_eval(_result_types)
+batching.primitive_batchers[_solve_lanes] = _batch
+mlir.register_lowering(_solve_lanes, mlir.lower_fun(_run, multiple_results=True))

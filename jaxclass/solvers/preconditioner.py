@@ -1,0 +1,164 @@
+"""An approximate inverse Hessian for every lane and output, mostly shared.
+
+Each lane centres and scales the features by its own curvature. What remains of the Hessian is a
+correlation matrix, which lanes share: it is estimated once from a sample of rows, and factored.
+A small problem gets one for each lane instead, and a very wide one gets none.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+T = TypeVar("T")
+
+_TINY = 1e-30
+_OWN_FACTOR_FLOPS = 2**27  # Up to this many multiply-adds, every lane can have its own factor.
+_MAX_FACTOR_WIDTH = 4096
+_MAX_ENTRIES = 2**26  # Of all the factors together, and of one sample of rows.
+_ALIKE = 4.0  # The ratio of diagonals within which a lane may judge convergence by a shared factor.
+_STALE = 8.0  # The loss of curvature in any one feature that calls for a new preconditioner.
+
+
+class Sample(NamedTuple):
+    rows: Int[Array, " m"]
+    multiplier: Float[Array, " m"]  # How many rows each one stands for.
+
+
+class Preconditioner(NamedTuple):
+    """Each field leads with the axis of outputs."""
+
+    total: Float[Array, "outputs lanes 1"]  # The intercept's curvature.
+    mean: Float[Array, "outputs lanes d"]
+    diagonal: Float[Array, "outputs lanes d"]
+    whitener: Float[Array, "outputs 1_or_lanes d d"] | None  # The inverse of a Cholesky factor.
+    trusted: Bool[Array, "outputs lanes"]  # The whitener came from curvature like this lane's own.
+    sample: Sample | None
+    centre: Float[Array, "outputs 1_or_lanes d"]
+
+    def solve(self, gradient: Float[Array, "lanes outputs d+1"]) -> Float[Array, "lanes outputs d+1"]:
+        """Roughly the Hessian's inverse times `gradient`."""
+        gradient = gradient.swapaxes(0, 1)
+        for_w, for_c = gradient[..., :-1], gradient[..., -1:]
+        unit = jax.lax.rsqrt(self.diagonal)
+        w = (for_w - self.mean * for_c) * unit
+        if self.whitener is not None:
+            grouped = w.reshape(*self.whitener.shape[:2], -1, w.shape[-1])
+            w = (grouped @ self.whitener.mT @ self.whitener).reshape(w.shape)
+        w = w * unit
+        c = for_c / self.total - jnp.sum(self.mean * w, -1, keepdims=True)
+        return jnp.concatenate([w, c], axis=-1).swapaxes(0, 1)
+
+
+def build(
+    X: Float[Array, "n d"],
+    curvature: Float[Array, "lanes outputs n"],
+    penalty: Float[Array, "lanes d"],
+    members: Bool[Array, "lanes outputs"],
+) -> Preconditioner:
+    """Precondition every lane. Only the `members` shape what is shared."""
+    (n, d), (lanes, outputs) = X.shape, members.shape
+    m = min(n, max(4 * d, 4096), max(_MAX_ENTRIES // d, 1024))
+    factored = d <= _MAX_FACTOR_WIDTH and outputs * d * d <= _MAX_ENTRIES
+    own = lanes == 1 or (m == n and lanes * outputs * n * d * d <= _OWN_FACTOR_FLOPS)
+    total = jnp.maximum(curvature.sum(-1), _TINY)
+    members = members | (lanes == 1)
+    vote = members.astype(X.dtype) / jnp.maximum(members.sum(0), 1)
+    mixture = None if m == n else jnp.einsum("lo,lon->on", vote / total, curvature)
+    log_ridge = jnp.log(jnp.clip(penalty[:, None] / total[..., None], _TINY, 1 / _TINY))
+    ridge = jnp.exp(log_ridge if own else jnp.sum(vote[..., None] * log_ridge, 0, keepdims=True))
+    reach = None if mixture is None else _reach(X, mixture.mean(0), ridge[0].mean(0), m)
+
+    def for_output(output: Array) -> Preconditioner:
+        sample = None if mixture is None else _draw(mixture[output], reach, m)
+        rows, weight = _gather(X, curvature[:, output], sample)
+        mass = jnp.maximum(weight.sum(-1, keepdims=True), _TINY)
+        share = weight / mass if own else (vote[:, output] @ (weight / mass))[None]
+        centre = share @ rows
+        centred = rows - centre[:, None]
+        mean, diagonal = _moments(centred, centre, weight, penalty)
+        if own or not factored:
+            shared = diagonal / mass
+        else:
+            shared = _moments(centred, centre, share, ridge[:, output])[1]
+        whitener = _whitener(centred, share, shared) if factored else None
+        trusted = jnp.mean(diagonal / mass / shared, -1) <= _ALIKE
+        trusted &= jnp.mean(shared * mass / diagonal, -1) <= _ALIKE
+        return Preconditioner(mass, mean, diagonal, whitener, trusted, sample, centre)
+
+    return _for_each(for_output, outputs)
+
+
+def is_stale(
+    built: Preconditioner, X: Array, curvature: Float[Array, "lanes outputs n"], penalty: Array
+) -> Bool[Array, "lanes outputs"]:
+    """Whether curvature has fallen so far that `built` now understates the distance to the optimum."""
+
+    def for_output(output: Array) -> Array:
+        rows, weight = _gather(X, curvature[:, output], jax.tree.map(lambda a: a[output], built.sample))
+        centre = built.centre[output]
+        _, diagonal = _moments(rows - centre[:, None], centre, weight, penalty)
+        return jnp.any(_STALE * diagonal < built.diagonal[output], -1)
+
+    return _for_each(for_output, curvature.shape[1]).T
+
+
+def _for_each(function: Callable[[Any], T], outputs: int) -> T:
+    if outputs == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(0))
+    return jax.lax.map(function, jnp.arange(outputs))
+
+
+def _reach(X: Array, curvature: Float[Array, " n"], ridge: Float[Array, " d"], m: int) -> Float[Array, " n"]:
+    """Each row's squared length in standardized features, whose units come from evenly spaced rows."""
+    rows, weight = X[:: len(X) // m], curvature[:: len(X) // m]
+    weight = weight / jnp.maximum(weight.sum(), _TINY)
+    mean = weight @ rows
+    unit = 1 / (weight @ (rows - mean) ** 2 + ridge + (1e-3 * mean) ** 2)
+    return jnp.minimum(jnp.sum((X - mean) ** 2 * unit, 1), 1 / _TINY)
+
+
+def _draw(curvature: Float[Array, " n"], reach: Array | None, m: int) -> Sample:
+    """Systematic sampling, half by curvature and half by leverage, so that rare features are seen."""
+    leverage = jnp.minimum(curvature * reach, 1)
+    chance = sum(part / jnp.maximum(part.sum(), _TINY) for part in (curvature, leverage)) + 1e-3 / len(
+        curvature
+    )
+    running = jnp.cumsum(chance)
+    spacing = running[-1] / m
+    rows = jnp.searchsorted(running, (jnp.arange(m, dtype=running.dtype) + 0.5) * spacing)
+    return Sample(rows, spacing / chance[rows])
+
+
+def _gather(X: Array, curvature: Float[Array, "lanes n"], sample: Sample | None) -> tuple[Array, Array]:
+    if sample is None:
+        return X, curvature
+    return X[sample.rows], curvature[:, sample.rows] * sample.multiplier
+
+
+def _moments(
+    centred: Float[Array, "groups m d"], centre: Array, weight: Float[Array, "lanes m"], penalty: Array
+) -> tuple[Float[Array, "lanes d"], Float[Array, "lanes d"]]:
+    """Each lane's weighted mean, and the diagonal of its Hessian about that mean."""
+    mass = jnp.maximum(weight.sum(-1, keepdims=True), _TINY)
+    share = (weight / mass).reshape(len(centred), -1, weight.shape[-1])
+    offset, square = ((share @ power).reshape(len(weight), -1) for power in (centred, centred**2))
+    mean = centre + offset
+    # The floor keeps rounding noise in a constant column from being taken for a direction.
+    noise = 10 * jnp.finfo(weight.dtype).eps * (square + mean**2)
+    return mean, mass * jnp.maximum(square - offset**2, noise) + jnp.maximum(penalty, _TINY)
+
+
+def _whitener(centred: Float[Array, "groups m d"], share: Array, diagonal: Array) -> Array:
+    d = centred.shape[-1]
+    scaled = centred * jnp.sqrt(share)[..., None] * jax.lax.rsqrt(diagonal)[:, None]
+    identity = jnp.eye(d, dtype=centred.dtype)
+    jitter = 2 * (d + 8) * jnp.finfo(centred.dtype).eps
+    correlation = jnp.where(identity > 0, 1 + jitter, scaled.mT @ scaled)
+    factor = jax.lax.linalg.cholesky(correlation, symmetrize_input=False)
+    inverse = jax.lax.linalg.triangular_solve(
+        factor, jnp.broadcast_to(identity, factor.shape), left_side=True, lower=True
+    )
+    return jnp.where(jnp.isfinite(inverse[:, -1:, -1:]), inverse, identity)

@@ -1,0 +1,76 @@
+"""The problem that the smooth solver minimizes, and what it returns.
+
+With theta = (w, c) of shape [outputs, d + 1], and margins z = (w * scale) X' + c of shape [outputs, n]:
+
+    J(theta) = sum_i weight_i loss(z_i) + l2/2 |w|^2 - tilt . theta
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Loss(Protocol):
+    """A smooth loss of each row's margins. It is static, so it must be hashable."""
+
+    def value(self, z: Float[Array, "outputs n"], args: Any) -> Float[Array, " n"]: ...
+
+    def curvature(self, z: Float[Array, "outputs n"], args: Any) -> Float[Array, "outputs n"]:
+        """The diagonal of each row's Hessian, or a stand-in that is not negative."""
+        ...
+
+
+class Problem(NamedTuple):
+    """One lane's problem. A loss of several outputs must not change when they all shift alike."""
+
+    args: Any  # Passed to the loss.
+    weight: Float[Array, " n"]  # Sums to 1.
+    l2: Float[Array, ""]
+    scale: Float[Array, " d"]
+    free: Bool[Array, " outputs"]  # The other outputs keep theta = 0.
+    tolerance: Float[Array, ""]  # On the gap to the optimum, relative to J.
+    max_iterations: Int[Array, ""]
+    tilt: Float[Array, "outputs d+1"] | None = None
+
+
+class Solution(NamedTuple):
+    theta: Float[Array, "outputs d+1"]
+    objective: Float[Array, ""]
+    iterations: Int[Array, ""]
+    converged: Bool[Array, ""]
+    vanished: Bool[Array, ""]  # With no penalty, the loss fell to nothing.
+
+
+def starting_at(theta: Float[Array, "outputs d+1"]) -> Solution:
+    no = jnp.zeros((), bool)
+    return Solution(theta, jnp.zeros((), theta.dtype), jnp.zeros((), jnp.int32), no, no)
+
+
+def margins(X: Float[Array, "n d"], theta: Float[Array, "*outputs d+1"], weight: Array) -> Array:
+    """w X' + c, but 0 on rows of weight 0, where no loss can then overflow."""
+    w = theta[..., :-1]
+    z = jnp.matmul(w.reshape(-1, w.shape[-1]), X.T, precision="highest").reshape(*w.shape[:-1], -1)
+    return jnp.where(weight[..., None, :] > 0, z + theta[..., -1:], 0)
+
+
+def per_coefficient(for_w: Float[Array, "*lanes d"], for_c: float) -> Float[Array, "*lanes 1 d+1"]:
+    """A factor for each feature and one for the intercept, shaped to multiply theta."""
+    return jnp.concatenate([for_w, jnp.full_like(for_w[..., :1], for_c)], axis=-1)[..., None, :]
+
+
+def project(theta: Float[Array, "*lanes outputs d+1"], free: Bool[Array, "*lanes outputs"]) -> Array:
+    """Keep the free outputs. Several are made to sum to 0, as they do at the optimum."""
+    mask = free[..., None]
+    theta = jnp.where(mask, theta, 0)
+    if free.shape[-1] == 1:
+        return theta
+    return theta - mask * theta.sum(-2, keepdims=True) / jnp.maximum(mask.sum(-2, keepdims=True), 1)
+
+
+def objective(loss: Loss, X: Array, problem: Problem, theta: Array) -> Float[Array, ""]:
+    """J of one lane with no tilt, written plainly for automatic differentiation."""
+    z = margins(X, theta * per_coefficient(problem.scale, 1), problem.weight)
+    return jnp.sum(problem.weight * loss.value(z, problem.args)) + problem.l2 / 2 * jnp.sum(
+        theta[:, :-1] ** 2
+    )

@@ -1,0 +1,76 @@
+"""The smooth solver as a function of one lane: batched by `vmap`, differentiated implicitly."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclass.solvers.conjugate import minimize_lanes
+from jaxclass.solvers.lanes import as_lane
+from jaxclass.solvers.problem import Loss, Problem, Solution, margins, objective, per_coefficient, starting_at
+from jaxclass.solvers.span import minimize_in_span, span_is_smaller
+
+
+def minimize(loss: Loss, X: Float[Array, "n d"], problem: Problem, start: Array) -> Solution:
+    """Minimize J from `start`. The minimizer and minimum are differentiable in X and in `problem`."""
+    solution = _solve(loss, X, problem, start)
+    theta, value = _optimum(loss, X, problem, solution.theta, solution.objective)
+    return solution._replace(theta=theta, objective=value)
+
+
+def _solve(loss: Loss, X: Array, problem: Problem, start: Array) -> Solution:
+    if span_is_smaller(X):
+        # The span depends on the scale, so only lanes that share a scale can share it.
+        unscaled = problem._replace(scale=None)
+        return as_lane(minimize_in_span, loss, (X, problem.scale), unscaled, starting_at(start))
+    return as_lane(minimize_lanes, loss, X, problem, starting_at(start))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _optimum(loss: Loss, X: Array, problem: Problem, theta: Array, value: Array) -> tuple[Array, Array]:
+    return theta, value
+
+
+@_optimum.defjvp
+def _optimum_jvp(loss: Loss, primals: Any, tangents: Any) -> Any:
+    """The gradient stays 0 at the optimum, so H d(theta) = -d(gradient), with theta held fixed."""
+    X, problem = primals[:2]
+    theta, value = _optimum(loss, *primals)
+    J = jax.value_and_grad(functools.partial(objective, loss), argnums=2)
+    _, (value_change, gradient_change) = jax.jvp(lambda *inputs: J(*inputs, theta), primals[:2], tangents[:2])
+
+    def hessian_times(direction: Array) -> Array:
+        return jax.jvp(lambda at: J(X, problem, at)[1], (theta,), (direction,))[1]
+
+    def inverse_times(_: Any, vector: Array) -> Array:
+        size = jnp.maximum(jnp.abs(vector).max(), jnp.finfo(vector.dtype).tiny)
+        z = margins(X, theta * per_coefficient(problem.scale, 1), problem.weight)
+        quadratic = problem._replace(
+            args=(z, problem.args),
+            tilt=vector / size,
+            tolerance=jnp.minimum(problem.tolerance, 1e-8),
+            max_iterations=jnp.maximum(problem.max_iterations, 1000),
+        )
+        solution = _solve(_Quadratic(loss), X, quadratic, jnp.zeros_like(vector))
+        return jnp.where(solution.converged, solution.theta * size, jnp.nan)
+
+    change = jax.lax.custom_linear_solve(hessian_times, -gradient_change, inverse_times, symmetric=True)
+    return (theta, value), (change, value_change)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Quadratic:
+    """The second-order term of a loss about fixed margins, so that the same solver inverts the Hessian."""
+
+    loss: Loss
+
+    def value(self, z: Array, args: Any) -> Array:
+        about, inner = args
+        gradient = jax.grad(lambda at: self.loss.value(at, inner).sum())
+        return jnp.sum(z * jax.jvp(gradient, (about,), (z,))[1], 0) / 2
+
+    def curvature(self, z: Array, args: Any) -> Array:
+        return self.loss.curvature(*args)
