@@ -1,7 +1,6 @@
 """One model fitted to all rows, taking the user's X and giving the user's labels."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -17,6 +16,7 @@ from jaxclass.edge import notes
 from jaxclass.edge.features import Features
 from jaxclass.edge.inputs import Prepared, class_factors, label, prepare
 from jaxclass.functional.predictions import posterior
+from jaxclass.selection.compiling import host_program
 from jaxclass.selection.grid import Grid
 from jaxclass.selection.programs import class_scores, fit_checked
 
@@ -117,7 +117,7 @@ def fit_prepared(
     return Classifier(model, params, info, classes, features, mask), remarks
 
 
-@functools.partial(jax.jit, static_argnames="balanced")
+@host_program("balanced")
 def _fit(
     model: Model, data: Data, seed: Any, factors: Any, present: Any, balanced: bool
 ) -> tuple[Any, Info, Array]:

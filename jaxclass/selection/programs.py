@@ -1,6 +1,5 @@
 """The two pure programs of a tile. Its lanes have the axes [runs, folds, path steps]."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model, fit_from
 from jaxclass.core.views import Affine
 from jaxclass.functional.predictions import floor_absent
+from jaxclass.selection.compiling import host_program
 from jaxclass.selection.families import Layout
 
 
@@ -56,7 +56,7 @@ def _over_lanes(
     return jax.vmap(jax.vmap(one_fold, (None, 0, 0)), (by_run, None, 0), axis_size=shape[0])
 
 
-@functools.partial(jax.jit, static_argnames=("layout", "shape", "balanced"))
+@host_program("layout", "shape", "balanced")
 def fit_tile(
     leaves: list[Array],
     data: Data,
@@ -81,7 +81,7 @@ def fit_tile(
     return _over_lanes(layout, shape, per_fold)(leaves, numbers, start)
 
 
-@functools.partial(jax.jit, static_argnames=("layout", "shape", "n_classes"))
+@host_program("layout", "shape", "n_classes")
 def score_tile(
     leaves: list[Array],
     params: Any,

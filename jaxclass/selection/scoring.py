@@ -1,6 +1,5 @@
 """Metrics by name, and their values over the folds of one candidate."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxclass.functional import metrics
+from jaxclass.selection.compiling import host_program
 from jaxclass.selection.held_out import HeldOut
 
 
@@ -52,7 +52,7 @@ def as_metric(metric: Any, n_classes: int) -> Metric:
     return Metric(f"my_{name}" if name in METRICS else name, metric)
 
 
-@functools.partial(jax.jit, static_argnames="functions")
+@host_program("functions")
 def _measure(scores: Array, y: Array, weight: Array, functions: tuple[Callable[..., Array], ...]) -> Array:
     scores = jnp.where(weight[..., None] > 0, scores, 0)
     return jnp.stack([jax.vmap(function)(scores, y, weight) for function in functions])

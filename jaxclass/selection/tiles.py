@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -116,7 +117,9 @@ class Tiles:
             traced = trace_fit(self._no_guess)
         inputs = self._score_inputs(leaves, params, numbers, 0)
         scoring = score_tile.trace(*inputs, n_classes=self.job.data.n_classes, **static)
-        self._fit, self._score = traced.lower().compile(), scoring.lower().compile()
+        with ThreadPoolExecutor(1) as other_core:
+            compiling = other_core.submit(scoring.lower().compile)
+            self._fit, self._score = traced.lower().compile(), compiling.result()
         sizes = [program.memory_analysis() for program in (self._fit, self._score)]
         return max((size.temp_size_in_bytes + size.output_size_in_bytes for size in sizes if size), default=0)
 

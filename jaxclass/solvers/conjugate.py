@@ -16,7 +16,7 @@ from jaxclass.solvers import preconditioner
 from jaxclass.solvers.line_search import Point, line_search
 from jaxclass.solvers.problem import Loss, Problem, Solution, margins, per_coefficient, project
 
-_FIRST_ROUND = 8  # Iterations. Each later round may take as many as all before it.
+_FIRST_ROUND = 10  # Iterations. Each later round may take as many as all before it.
 _VANISHED = 1e-6  # Of the loss at theta = 0.
 _LARGEST_PENALTY = 1e30
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 T = TypeVar("T")
@@ -46,7 +47,7 @@ class Preconditioner(NamedTuple):
         w = (for_w - self.mean * for_c) * unit
         if self.whitener is not None:
             grouped = w.reshape(*self.whitener.shape[:2], -1, w.shape[-1])
-            w = (grouped @ self.whitener.mT @ self.whitener).reshape(w.shape)
+            w = ((self.whitener @ grouped.mT).mT @ self.whitener).reshape(w.shape)
         w = w * unit
         c = for_c / self.total - jnp.sum(self.mean * w, -1, keepdims=True)
         return jnp.concatenate([w, c], axis=-1).swapaxes(0, 1)
@@ -60,7 +61,7 @@ def build(
 ) -> Preconditioner:
     """Precondition every lane. Only the `members` shape what is shared."""
     (n, d), (lanes, outputs) = X.shape, members.shape
-    m = min(n, max(4 * d, 4096), max(_MAX_ENTRIES // d, 1024))
+    m = min(n, max(3 * d, 2048), max(_MAX_ENTRIES // d, 1024))
     factored = d <= _MAX_FACTOR_WIDTH and outputs * d * d <= _MAX_ENTRIES
     own = lanes == 1 or (m == n and lanes * outputs * n * d * d <= _OWN_FACTOR_FLOPS)
     total = jnp.maximum(curvature.sum(-1), _TINY)
@@ -112,12 +113,13 @@ def _for_each(function: Callable[[Any], T], outputs: int) -> T:
 
 
 def _reach(X: Array, curvature: Float[Array, " n"], ridge: Float[Array, " d"], m: int) -> Float[Array, " n"]:
-    """Each row's squared length in standardized features, whose units come from evenly spaced rows."""
-    rows, weight = X[:: len(X) // m], curvature[:: len(X) // m]
+    """Roughly each row's squared length in standardized features, from a few random projections."""
+    rows, weight = X[:: 2 * len(X) // m], curvature[:: 2 * len(X) // m]
     weight = weight / jnp.maximum(weight.sum(), _TINY)
     mean = weight @ rows
-    unit = 1 / (weight @ (rows - mean) ** 2 + ridge + (1e-3 * mean) ** 2)
-    return jnp.minimum(jnp.sum((X - mean) ** 2 * unit, 1), 1 / _TINY)
+    unit = jax.lax.rsqrt(weight @ (rows - mean) ** 2 + ridge + (1e-3 * mean) ** 2)
+    probes = unit * np.random.default_rng(0).choice([-1, 1], (8, X.shape[1])).astype(X.dtype)
+    return jnp.minimum(jnp.mean((probes @ X.T - (probes @ mean)[:, None]) ** 2, 0), 1 / _TINY)
 
 
 def _draw(curvature: Float[Array, " n"], reach: Array | None, m: int) -> Sample:
