@@ -110,7 +110,7 @@ def fit_prepared(
     info = jax.tree.map(lambda leaf: np.asarray(leaf).item(), info)
     if info.failed or not usable:
         raise FloatingPointError(f"the fit failed, with values that are not finite: {model!r}")
-    remarks = notes.about_fits(*map(np.asarray, (info.converged, info.failed, info.separable)))
+    remarks = notes.about_fits(info)
     remarks += [
         f"Class {label(classes, c)} has no weight, so is never predicted." for c in np.flatnonzero(~present)
     ]

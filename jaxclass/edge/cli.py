@@ -20,9 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     X, y = map(np.asarray, load_digits(return_X_y=True))
     test = np.random.default_rng(0).permutation(len(y)) < len(y) // 4
-    print(
-        f"Handwritten digits, 8 x 8 pixels: {(~test).sum()} rows to choose with, {test.sum()} kept for the test."
-    )
+    print(f"Handwritten digits: {(~test).sum()} rows to choose with, {test.sum()} kept for the test.")
 
     def scaled_softmax(l2: float) -> Model:
         return chain(standardize(), logistic(l2=l2))

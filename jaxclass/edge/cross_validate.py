@@ -88,7 +88,7 @@ def cross_validate(
     info = _run(outcomes, scores, chooser, progress)
 
     losses = chooser.sign * np.where(info.failed, np.nan, scores[chooser.name])
-    remarks = notes.about_fits(*map(np.asarray, (info.converged, info.failed, info.separable)), grid)
+    remarks = notes.about_fits(info, grid)
     remarks += notes.about_absent_classes(table.training_counts, classes)
     if np.isnan(losses).any(1).all():
         raise FloatingPointError("\n".join(["Every candidate failed, so none can be chosen.", *remarks]))

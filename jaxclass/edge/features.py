@@ -92,7 +92,7 @@ def numbers(X: Any) -> tuple[np.ndarray, tuple[Any, ...] | None]:
     try:
         values = np.asarray(X, np.float64) if isinstance(X, Affine) else np.asarray(X)
     except ValueError:
-        row = next((i for i, row in enumerate(X) if np.shape(row) != np.shape(X[0])), 0)
+        row = next((i for i in range(len(X)) if np.shape(X[i]) != np.shape(X[0])), 0)
         raise ValueError(
             f"row {row} of X has shape {np.shape(X[row])}, but row 0 has {np.shape(X[0])}"
         ) from None

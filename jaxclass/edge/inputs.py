@@ -45,7 +45,7 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
         live = np.ones(n, bool) if _is_traced(weight) else weight > 0
         X = learn_features(values, columns, live).encode(values)
     group = groups if groups is None or _is_traced(groups) else ranks("groups", groups, n)[1]
-    return jax.device_put(Data(X, y, weight, group, n_classes), may_alias=False)
+    return _on_device(X, y, weight, group, n_classes)
 
 
 def prepare(X: Any, y: Any, weights: Any, groups: Any) -> Prepared:
@@ -63,8 +63,11 @@ def prepare(X: Any, y: Any, weights: Any, groups: Any) -> Prepared:
         )
     group = None if groups is None else ranks("groups", groups, len(values))[1]
     features = learn_features(values, columns, weight > 0)
-    on_host = Data(features.encode(values), y, weight, group, len(classes))  # pyright: ignore[reportArgumentType]
-    return Prepared(jax.device_put(on_host, may_alias=False), classes, features)
+    return Prepared(_on_device(features.encode(values), y, weight, group, len(classes)), classes, features)
+
+
+def _on_device(X: Any, y: Any, weight: Any, group: Any, n_classes: int) -> Data:
+    return jax.device_put(Data(X, y, weight, group, n_classes), may_alias=False)
 
 
 def label(classes: np.ndarray, number: Any) -> str:
@@ -140,9 +143,10 @@ def row_weights(weights: Any, n: int) -> np.ndarray:
     if weights is None:
         return np.ones(n, float_dtype())
     try:
-        array = _one_per_row("weights", np.asarray(weights, np.float64), n)
-    except TypeError as problem:
+        array = np.asarray(weights, np.float64)
+    except (TypeError, ValueError) as problem:
         raise ValueError(f"weights must be one number for each row: {problem}") from None
+    array = _one_per_row("weights", array, n)
     if (bad := ~(np.isfinite(array) & (array >= 0))).any():
         row = int(np.argmax(bad))
         raise ValueError(f"weights must be finite and not negative, but row {row} has {array[row]}")

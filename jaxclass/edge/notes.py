@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 
+from jaxclass.core.model import Info
 from jaxclass.edge.inputs import label
 from jaxclass.selection.choice import beats
 from jaxclass.selection.grid import Grid
@@ -20,10 +21,9 @@ def warn(notes: list[str]) -> None:
         warnings.warn("\n".join(notes), FitWarning, stacklevel=3)
 
 
-def about_fits(
-    converged: np.ndarray, failed: np.ndarray, separable: np.ndarray, grid: Grid | None = None
-) -> list[str]:
-    """The flags are `[candidates, folds]` over a grid, or scalars for one fit."""
+def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
+    """The fields of `info` are `[candidates, folds]` over a grid, or scalars for one fit."""
+    converged, failed, separable = map(np.asarray, (info.converged, info.failed, info.separable))
     kinds = (
         (failed, "failed, with values that are not finite. Such a candidate cannot be chosen"),
         (separable & ~failed, "found the classes separable, so that there is no one optimum. Use l2 > 0"),

@@ -66,7 +66,7 @@ class CrossValidation:
 
     @property
     def failed(self) -> np.ndarray:
-        """`[candidates, folds]`: whether each fit or score is not finite. Such a candidate is never chosen."""
+        """`[candidates, folds]`: whether a fit or its score is not finite, which bars its candidate."""
         return np.asarray(self.info.failed)
 
     @property
@@ -117,9 +117,8 @@ class CrossValidation:
             "failed": self.failed.any(1),
             "chosen": np.arange(len(rows)) == self.best_index,
         }
-        return pandas.DataFrame(rows, index=range(len(rows))).join(
-            pandas.DataFrame(results), lsuffix="_setting"
-        )
+        settings = pandas.DataFrame(rows, index=range(len(rows)))
+        return settings.rename(columns={name: f"{name}_setting" for name in results}).assign(**results)
 
     def refit(self) -> Classifier:
         """Fit the chosen model to all rows, with the same weights and seed."""

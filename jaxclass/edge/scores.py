@@ -7,7 +7,7 @@ import numpy as np
 from jaxclass.edge.inputs import label
 from jaxclass.edge.outcomes import Outcomes
 from jaxclass.selection.held_out import HeldOut
-from jaxclass.selection.scoring import METRICS, Metric, measure, unusable
+from jaxclass.selection.scoring import METRICS, Metric, measure, prepare_to_measure, unusable
 from jaxclass.selection.tiles import Outcome
 
 
@@ -22,6 +22,8 @@ class Scores(Mapping[str, np.ndarray]):
         self._shape = count, len(self._table.rows)
         self._first = list(dict.fromkeys([metric, METRICS["error"], METRICS["log_loss"]]))
         self._values = {metric.name: np.full(self._shape, np.nan) for metric in self._first}
+        if by_fold := [metric for metric in self._first if not is_pooled(metric, self._table, pooled)]:
+            prepare_to_measure(by_fold, self._table)
 
     def _record(self, outcome: Outcome, into: dict[str, np.ndarray], metrics: list[Metric]) -> np.ndarray:
         failed = np.asarray(outcome.info.failed, bool) | unusable(outcome.scores, self._table)

@@ -1,6 +1,6 @@
 """Every way of saying `folds=`, turned into checked Folds."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -13,10 +13,10 @@ from jaxclass.selection.held_out import HeldOut, held_out
 
 def resolve_folds(folds: Any, data: Data, seed: int, repeats: int, X: Any) -> tuple[Folds, HeldOut]:
     require_count("repeats", repeats, 1)
-    is_count = not isinstance(folds, str | Folds) and not hasattr(folds, "split") and np.isscalar(folds)
+    is_count = np.isscalar(folds) and not isinstance(folds, str)
     if repeats > 1 and not is_count:
         raise ValueError("repeats= reshuffles, so it needs folds= to be a count")
-    made = kfold(data, folds, seed, repeats=repeats) if is_count else _given(folds, data, X)
+    made = kfold(data, cast(int, folds), seed, repeats=repeats) if is_count else _given(folds, data, X)
     if made.ids.shape[1] != len(data.y):
         raise ValueError(f"the folds are for {made.ids.shape[1]} rows, but X has {len(data.y)}")
     if data.group is not None and not is_count:

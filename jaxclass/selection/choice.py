@@ -33,7 +33,7 @@ def choose(losses: np.ndarray, models: Sequence[Model], rule: str, repeats: int)
     close = np.flatnonzero(~np.isnan(means) & ~beats(lowest + margin, means))
 
     # Penalties compare only between models that have as many of them.
-    strength = {int(index): penalties(models[index]) for index in close}
+    strength = {index: penalties(models[index]) for index in map(int, close)}
     strongest = max(values for values in strength.values() if len(values) == len(strength[best]))
     simplest = [index for index, values in strength.items() if values == strongest]
     return next(index for index in simplest if not beats(means[simplest].min(), means[index]))

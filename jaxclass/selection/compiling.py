@@ -1,14 +1,54 @@
 """`jit` for the programs that the host calls, whose cost on small jobs is mostly compilation."""
 
+import functools
+import weakref
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
 
-# In jax 0.10, XLA's earlier CPU code generator compiles these programs twice as fast, and they run as fast.
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+# These programs spend their time in library products, so LLVM's higher levels buy no speed.
+_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):  # XLA's earlier code generator compiles them twice as fast.
+    _CPU_OPTIONS |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 4}
+
+_BYTES: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
-def host_program(*static_names: str) -> Callable[[Callable[..., Any]], Any]:
-    """Like `jax.jit`, for a function that is never called under another transformation."""
-    return lambda function: jax.jit(function, static_argnames=static_names, compiler_options=_OPTIONS)
+class HostProgram:
+    """A jitted function that is never called under another transformation, and so may have options."""
+
+    def __init__(self, function: Callable[..., Any], static_names: tuple[str, ...]) -> None:
+        self._on_cpu = jax.jit(function, static_argnames=static_names, compiler_options=_CPU_OPTIONS)
+        self._elsewhere = jax.jit(function, static_argnames=static_names)
+
+    @property
+    def _jitted(self) -> Any:
+        return self._on_cpu if jax.default_backend() == "cpu" else self._elsewhere
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted(*args, **kwargs)
+
+    def trace(self, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted.trace(*args, **kwargs)
+
+
+def host_program(*static_names: str) -> Callable[[Callable[..., Any]], HostProgram]:
+    return functools.partial(HostProgram, static_names=static_names)
+
+
+def compile_aside(traced: Any) -> Future[Any]:
+    """Compile on another core, while this one goes on tracing."""
+    pool = ThreadPoolExecutor(1)
+    compiled = pool.submit(traced.lower().compile)
+    pool.shutdown(wait=False)
+    return compiled
+
+
+def working_bytes(traced: Any, compiled: Any) -> int:
+    """A program's temporaries and outputs. Asking XLA takes as long as a small tile, so it is remembered."""
+    if traced.jaxpr not in _BYTES:
+        size = compiled.memory_analysis()
+        _BYTES[traced.jaxpr] = size.temp_size_in_bytes + size.output_size_in_bytes if size else 0
+    return _BYTES[traced.jaxpr]

@@ -112,8 +112,9 @@ def _build(function: Any, rows: list[Mapping[str, Any]], fixed: frozenset[str]) 
     made = []
     for row in rows:
         settings = {key: _plain(value) for key, value in row.items()}
-        made.append(Candidate(function(**settings), settings, name, fixed))
-        require_model(made[-1].model, f"the grid over {name}()")
+        model: Any = function(**settings)
+        require_model(model, f"the grid over {name}()")
+        made.append(Candidate(model, settings, name, fixed))
     return Grid(tuple(made))
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array
 
 from jaxclass.functional import metrics
-from jaxclass.selection.compiling import host_program
+from jaxclass.selection.compiling import compile_aside, host_program
 from jaxclass.selection.held_out import HeldOut
 
 
 class Metric(NamedTuple):
     name: str
-    function: Callable[..., Array]
+    function: Callable[..., Any]
     sign: int = 1  # Times the value, lower is better.
     needs_every_class: bool = False
 
@@ -56,6 +56,12 @@ def as_metric(metric: Any, n_classes: int) -> Metric:
 def _measure(scores: Array, y: Array, weight: Array, functions: tuple[Callable[..., Array], ...]) -> Array:
     scores = jnp.where(weight[..., None] > 0, scores, 0)
     return jnp.stack([jax.vmap(function)(scores, y, weight) for function in functions])
+
+
+def prepare_to_measure(chosen: list[Metric], table: HeldOut) -> None:
+    """Start compiling the metrics fold by fold, so that they are ready when the first tile is."""
+    scores = np.broadcast_to(table.weight[..., None], (*table.rows.shape, table.scored_counts.shape[1]))
+    compile_aside(_measure.trace(scores, table.y, table.weight, tuple(metric.function for metric in chosen)))
 
 
 def measure(chosen: list[Metric], scores: np.ndarray, table: HeldOut, pooled: bool) -> np.ndarray:

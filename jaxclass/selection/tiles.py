@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +11,7 @@ import numpy as np
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, is_model, takes_start
+from jaxclass.selection.compiling import compile_aside, working_bytes
 from jaxclass.selection.families import Family
 from jaxclass.selection.held_out import HeldOut
 from jaxclass.selection.programs import fit_tile, score_tile
@@ -109,19 +109,16 @@ class Tiles:
                 *self._fit_inputs(leaves, numbers, start), balanced=self.job.balanced, **static
             )
 
-        traced = trace_fit(None)
-        params = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), traced.out_info[0])
-        self._no_guess = None
-        if len(family.runs[0]) > steps and _can_warm_start(model):
-            self._no_guess = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
-            traced = trace_fit(self._no_guess)
+        fitting = trace_fit(None)
+        params = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), fitting.out_info[0])
         inputs = self._score_inputs(leaves, params, numbers, 0)
         scoring = score_tile.trace(*inputs, n_classes=self.job.data.n_classes, **static)
-        with ThreadPoolExecutor(1) as other_core:
-            compiling = other_core.submit(scoring.lower().compile)
-            self._fit, self._score = traced.lower().compile(), compiling.result()
-        sizes = [program.memory_analysis() for program in (self._fit, self._score)]
-        return max((size.temp_size_in_bytes + size.output_size_in_bytes for size in sizes if size), default=0)
+        compiling, self._no_guess = compile_aside(scoring), None
+        if len(family.runs[0]) > steps and _can_warm_start(model):
+            self._no_guess = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
+            fitting = trace_fit(self._no_guess)
+        self._fit, self._score = fitting.lower().compile(), compiling.result()
+        return max(working_bytes(fitting, self._fit), working_bytes(scoring, self._score))
 
     def _fit_inputs(self, leaves: Any, numbers: np.ndarray, start: Any) -> tuple[Any, ...]:
         job = self.job

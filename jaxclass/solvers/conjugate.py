@@ -38,7 +38,8 @@ class _Lanes(NamedTuple):
         return risk, backward(jnp.ones_like(risk))[0]
 
     def curvature(self, z: Array) -> Array:
-        return self.problem.weight[:, None] * jax.vmap(self.loss.curvature)(z, self.problem.args)
+        each = self.problem.weight[:, None] * jax.vmap(self.loss.curvature)(z, self.problem.args)
+        return jnp.where(each > 0, each, 0)  # One lane's NaN must not reach what all share.
 
     def regularizer(self, theta: Array) -> Float[Array, " lanes"]:
         return _dot(self.penalty * theta / 2 - self.tilt, theta)
@@ -108,9 +109,11 @@ def _round(lanes: _Lanes, at_zero: Array, state: _Rounds) -> _Rounds:
     members = jnp.where(led, leader, active)[:, None] & problem.free
     penalty = lanes.penalty[:, 0, :-1]
     built = preconditioner.build(lanes.X, lanes.curvature(z), penalty, members)
-    trusted = leader | jnp.all(built.trusted.T | ~problem.free, -1)
-
-    taking_part = active & (trusted | ~led)
+    if built.trusted is None:
+        trusted, taking_part = jnp.ones_like(active), active
+    else:
+        trusted = leader | jnp.all(built.trusted.T | ~problem.free, -1)
+        taking_part = active & (trusted | ~led)
     allowed = jnp.minimum(
         jnp.maximum(before.iterations, _FIRST_ROUND), problem.max_iterations - before.iterations
     )
@@ -164,6 +167,7 @@ def _descend(
         # whose estimate is too hopeful.
         steps = state.steps + state.running
         gap = decrement / 2 * jnp.maximum(point.step, 1) * jnp.maximum(steps.astype(z.dtype) / 4, 1)
+        gap = jnp.minimum(gap * built.doubt.max(0), jnp.maximum(gap, built.most_gap(gradient, lanes.penalty)))
         close = state.running & (jnp.abs(gap) <= tolerance * jnp.abs(point.value))
         running = usable & ~close & (steps < allowed) & (point.step > 0) & (jnp.abs(point.value) > floor)
         return _Descent(

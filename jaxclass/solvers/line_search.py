@@ -24,7 +24,7 @@ class _Search(NamedTuple):
     low: Array  # Rows of (step, slope): the longest step known to be too short,
     high: Array  # and the shortest known to be too long.
     done: Array
-    count: Array
+    trials: Array
 
 
 def line_search(
@@ -44,9 +44,9 @@ def line_search(
         short = sound & (point.slope < 0)
         here = jnp.stack([point.step, point.slope])
         low, high = jnp.where(short, here, search.low), jnp.where(short, search.high, here)
-        give_up = (search.count >= _MAX_TRIALS) | (low[0] >= 0.999 * high[0])
+        give_up = (search.trials >= _MAX_TRIALS) | (low[0] >= 0.999 * high[0])
         trial = jnp.where(give_up, low[0], _next_trial(low, high, origin.slope))
-        return _Search(point, jnp.where(done, search.trial, trial), low, high, done, search.count + 1)
+        return _Search(point, jnp.where(done, search.trial, trial), low, high, done, search.trials + 1)
 
     first = jnp.where(running & (origin.slope < 0), guess, 0)
     low = jnp.stack([jnp.zeros_like(guess), origin.slope])

@@ -21,6 +21,7 @@ _MAX_FACTOR_WIDTH = 4096
 _MAX_ENTRIES = 2**26  # Of all the factors together, and of one sample of rows.
 _ALIKE = 4.0  # The ratio of diagonals within which a lane may judge convergence by a shared factor.
 _STALE = 8.0  # The loss of curvature in any one feature that calls for a new preconditioner.
+_MOST_DOUBT = 1000.0
 
 
 class Sample(NamedTuple):
@@ -35,7 +36,8 @@ class Preconditioner(NamedTuple):
     mean: Float[Array, "outputs lanes d"]
     diagonal: Float[Array, "outputs lanes d"]
     whitener: Float[Array, "outputs 1_or_lanes d d"] | None  # The inverse of a Cholesky factor.
-    trusted: Bool[Array, "outputs lanes"]  # The whitener came from curvature like this lane's own.
+    trusted: Bool[Array, "outputs lanes"] | None  # A shared whitener came from curvature like the lane's.
+    doubt: Float[Array, "outputs lanes"]  # How many times it may understate a lane's gap.
     sample: Sample | None
     centre: Float[Array, "outputs 1_or_lanes d"]
 
@@ -51,6 +53,11 @@ class Preconditioner(NamedTuple):
         w = w * unit
         c = for_c / self.total - jnp.sum(self.mean * w, -1, keepdims=True)
         return jnp.concatenate([w, c], axis=-1).swapaxes(0, 1)
+
+    def most_gap(self, gradient: Array, penalty: Float[Array, "lanes 1 d+1"]) -> Float[Array, " lanes"]:
+        """The gap if nothing but the penalty curved in w, which bounds it for a convex loss."""
+        for_w = gradient[..., :-1] - self.mean.swapaxes(0, 1) * gradient[..., -1:]
+        return jnp.sum(for_w**2 / jnp.maximum(penalty[..., :-1], _TINY), (1, 2)) / 2
 
 
 def build(
@@ -68,12 +75,12 @@ def build(
     members = members | (lanes == 1)
     vote = members.astype(X.dtype) / jnp.maximum(members.sum(0), 1)
     mixture = None if m == n else jnp.einsum("lo,lon->on", vote / total, curvature)
-    log_ridge = jnp.log(jnp.clip(penalty[:, None] / total[..., None], _TINY, 1 / _TINY))
+    log_ridge = jnp.log(jnp.fmin(jnp.fmax(penalty[:, None] / total[..., None], _TINY), 1 / _TINY))
     ridge = jnp.exp(log_ridge if own else jnp.sum(vote[..., None] * log_ridge, 0, keepdims=True))
     reach = None if mixture is None else _reach(X, mixture.mean(0), ridge[0].mean(0), m)
 
     def for_output(output: Array) -> Preconditioner:
-        sample = None if mixture is None else _draw(mixture[output], reach, m)
+        sample = None if mixture is None or reach is None else _draw(mixture[output], reach, m)
         rows, weight = _gather(X, curvature[:, output], sample)
         mass = jnp.maximum(weight.sum(-1, keepdims=True), _TINY)
         share = weight / mass if own else (vote[:, output] @ (weight / mass))[None]
@@ -84,10 +91,28 @@ def build(
             shared = diagonal / mass
         else:
             shared = _moments(centred, centre, share, ridge[:, output])[1]
-        whitener = _whitener(centred, share, shared) if factored else None
-        trusted = jnp.mean(diagonal / mass / shared, -1) <= _ALIKE
-        trusted &= jnp.mean(shared * mass / diagonal, -1) <= _ALIKE
-        return Preconditioner(mass, mean, diagonal, whitener, trusted, sample, centre)
+        if not factored:
+            return Preconditioner(
+                mass, mean, diagonal, None, None, _MOST_DOUBT + 0 * mass[:, 0], sample, centre
+            )
+        whitener, jitter_share = _whitener(centred, share, shared)
+        # Along nearly collinear features, the curvature that the factor sees is mostly its jitter.
+        doubt = jnp.maximum(1 - jitter_share, _MOST_DOUBT**-0.5) ** -2 + 0 * mass[:, 0]
+        if own:
+            return Preconditioner(mass, mean, diagonal, whitener, None, doubt, sample, centre)
+
+        # With few rows for each coefficient, every lane's Hessian hangs on its own rows.
+        coefficients = d - jnp.sum(whitener[0] ** 2 * (ridge[0, output] / shared))
+        crowding = coefficients * jnp.sum((curvature[:, output] / total[:, output, None]) ** 2, -1)
+        doubt = jnp.minimum(doubt + _MOST_DOUBT * crowding**4, _MOST_DOUBT)
+
+        # The lane's curvature in a few random directions, in each of which the factor expects d.
+        probes = (_signs((4, d), X.dtype) @ whitener[0])[:, None] * jax.lax.rsqrt(diagonal)
+        found = jnp.sum(weight * (probes @ centred[0].T) ** 2, -1) + jnp.sum(penalty * probes**2, -1)
+        ratio = diagonal / mass / shared
+        trusted = jnp.maximum(ratio.mean(-1), (1 / ratio).mean(-1)) <= _ALIKE
+        trusted &= jnp.maximum(found / d, d / found).max(0) <= _ALIKE
+        return Preconditioner(mass, mean, diagonal, whitener, trusted, doubt, sample, centre)
 
     return _for_each(for_output, outputs)
 
@@ -112,22 +137,25 @@ def _for_each(function: Callable[[Any], T], outputs: int) -> T:
     return jax.lax.map(function, jnp.arange(outputs))
 
 
+def _signs(shape: Any, dtype: Any) -> np.ndarray:
+    return np.random.default_rng(0).choice([-1, 1], shape).astype(dtype)
+
+
 def _reach(X: Array, curvature: Float[Array, " n"], ridge: Float[Array, " d"], m: int) -> Float[Array, " n"]:
     """Roughly each row's squared length in standardized features, from a few random projections."""
     rows, weight = X[:: 2 * len(X) // m], curvature[:: 2 * len(X) // m]
     weight = weight / jnp.maximum(weight.sum(), _TINY)
     mean = weight @ rows
     unit = jax.lax.rsqrt(weight @ (rows - mean) ** 2 + ridge + (1e-3 * mean) ** 2)
-    probes = unit * np.random.default_rng(0).choice([-1, 1], (8, X.shape[1])).astype(X.dtype)
+    probes = unit * _signs((8, X.shape[1]), X.dtype)
     return jnp.minimum(jnp.mean((probes @ X.T - (probes @ mean)[:, None]) ** 2, 0), 1 / _TINY)
 
 
-def _draw(curvature: Float[Array, " n"], reach: Array | None, m: int) -> Sample:
+def _draw(curvature: Float[Array, " n"], reach: Array, m: int) -> Sample:
     """Systematic sampling, half by curvature and half by leverage, so that rare features are seen."""
     leverage = jnp.minimum(curvature * reach, 1)
-    chance = sum(part / jnp.maximum(part.sum(), _TINY) for part in (curvature, leverage)) + 1e-3 / len(
-        curvature
-    )
+    by_curvature, by_leverage = (part / jnp.maximum(part.sum(), _TINY) for part in (curvature, leverage))
+    chance = by_curvature + by_leverage + 1e-3 / len(curvature)
     running = jnp.cumsum(chance)
     spacing = running[-1] / m
     rows = jnp.searchsorted(running, (jnp.arange(m, dtype=running.dtype) + 0.5) * spacing)
@@ -153,7 +181,8 @@ def _moments(
     return mean, mass * jnp.maximum(square - offset**2, noise) + jnp.maximum(penalty, _TINY)
 
 
-def _whitener(centred: Float[Array, "groups m d"], share: Array, diagonal: Array) -> Array:
+def _whitener(centred: Float[Array, "groups m d"], share: Array, diagonal: Array) -> tuple[Array, Array]:
+    """The inverse Cholesky factor of the correlations, and the jitter's largest share of a pivot."""
     d = centred.shape[-1]
     scaled = centred * jnp.sqrt(share)[..., None] * jax.lax.rsqrt(diagonal)[:, None]
     identity = jnp.eye(d, dtype=centred.dtype)
@@ -163,4 +192,5 @@ def _whitener(centred: Float[Array, "groups m d"], share: Array, diagonal: Array
     inverse = jax.lax.linalg.triangular_solve(
         factor, jnp.broadcast_to(identity, factor.shape), left_side=True, lower=True
     )
-    return jnp.where(jnp.isfinite(inverse[:, -1:, -1:]), inverse, identity)
+    inverse = jnp.where(jnp.isfinite(inverse[:, -1:, -1:]), inverse, identity)
+    return inverse, jitter * jnp.max(jnp.sum(inverse**2, -1), -1)

@@ -26,7 +26,7 @@ def minimize_in_span(loss: Loss, shared: tuple[Array, Array], problem: Problem, 
     reduced = problem._replace(scale=jnp.ones((len(problem.l2), len(X)), X.dtype), tilt=tilt)
     solution = minimize_lanes(loss, R.T, reduced, start._replace(theta=rotate(start.theta, Q)))
     theta = rotate(solution.theta, Q.T)
-    if tilt is not None:
+    if problem.tilt is not None and tilt is not None:
         # Outside the span only the penalty curves.
         l2 = problem.l2[:, None, None]
         theta += project(problem.tilt - rotate(tilt, Q.T), problem.free) / jnp.where(l2 > 0, l2, jnp.inf)

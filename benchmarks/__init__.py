@@ -1,0 +1,1 @@
+"""Speed against tuned peers at equal accuracy: `python -m benchmarks [NAME...]`."""

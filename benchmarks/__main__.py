@@ -1,0 +1,82 @@
+"""Time workloads against their peers, check both sides' accuracy, and record the figures."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import report, tuning
+from benchmarks.optimum import REQUIRED_GAP, Optimum
+from benchmarks.peers import Task
+from benchmarks.workloads import WORKLOADS, Workload
+
+
+def time_ours(workload: Workload, processes: int) -> list[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder) / f"{index}.npz" for index in range(processes)]
+        for file in files:
+            subprocess.run(
+                [sys.executable, "-m", "benchmarks.ours", workload.name, file], cwd=report.ROOT, check=True
+            )
+        return [dict(np.load(file)) for file in files]
+
+
+def compare(workload: Workload, runs: list[dict[str, Any]]) -> dict[str, Any]:
+    X, y, _, _ = workload.load()
+    first = runs[0]
+    result: dict[str, Any] = {
+        key: float(np.median([run[key] for run in runs])) for key in ("cold", "warm", "peak_bytes", "best_l2")
+    }
+    result["cold_runs"] = [float(run["cold"]) for run in runs]
+    result["test_error"] = None if np.isnan(first["test_error"]) else float(first["test_error"])
+    result["bound_bytes"] = 4 * X.nbytes + 10**9
+    print(f"{workload.name}: {result}", file=sys.stderr, flush=True)
+
+    optimum = Optimum(workload, X, y, first["ids"], tolerance=1e-12)
+    result["gap"] = max(optimum.gap(run["w"], run["b"]) for run in runs)
+    if not (result["gap"] <= REQUIRED_GAP and all(run["converged"] for run in runs)):
+        raise SystemExit(
+            f"{workload.name}: jaxclass did not reach the optimum; its gap is {result['gap']:.1e}"
+        )
+    task = Task(workload, X, y, first["ids"])
+    result["peers"] = (tuning.search_peers if workload.standardized else tuning.path_peers)(task, optimum)
+    result["everyday"] = None if workload.loss else tuning.everyday(task, optimum)
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"any of {', '.join(WORKLOADS)}; all by default"
+    )
+    parser.add_argument("--runs", type=int, default=3, help="fresh processes to time jaxclass in (default 3)")
+    parser.add_argument(
+        "--no-peers", action="store_true", help="print jaxclass's times only, and record nothing"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(WORKLOADS):
+        parser.error(f"no workload named {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    chosen = [WORKLOADS[name] for name in options.names or WORKLOADS]
+    try:
+        for workload in chosen:
+            workload.load()
+    except FileNotFoundError as missing:
+        parser.error(str(missing))
+
+    # Ours go first, so that this process does not hold an accelerator's memory while they run.
+    timings = [time_ours(workload, options.runs) for workload in chosen]
+    for workload, runs in zip(chosen, timings, strict=True):
+        if options.no_peers:
+            print(workload.name, *(f"cold {run['cold']:.3g} s, warm {run['warm']:.3g} s;" for run in runs))
+        else:
+            print(report.record(workload.name, compare(workload, runs)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

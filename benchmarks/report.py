@@ -1,0 +1,81 @@
+"""Figures as JSON, and as the tables in docs/benchmarks.md."""
+
+import json
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from benchmarks.tuning import CORES
+
+ROOT = Path(__file__).parent.parent
+
+
+def machine() -> dict[str, str]:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    hardware = f"{named[1] if named else platform.machine()}, {CORES} cores"
+    if jax.default_backend() != "cpu":
+        hardware = f"{jax.devices()[0].device_kind}; host {hardware}"
+    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "optax", "scikit-learn", "numpy"))
+    return {"hardware": hardware, "versions": f"Python {platform.python_version()}, {packages}"}
+
+
+def record(name: str, result: dict[str, Any], root: Path = ROOT) -> str:
+    """Add one workload to this backend's JSON file, and rewrite the tables from all such files."""
+    folder = root / "benchmarks" / "results"
+    folder.mkdir(parents=True, exist_ok=True)
+    file = folder / f"{jax.default_backend()}.json"
+    results = (json.loads(file.read_text()) if file.exists() else {}) | {name: result | machine()}
+    file.write_text(json.dumps(results, indent=2) + "\n")
+    text = "\n".join(tables(json.loads(each.read_text())) for each in sorted(folder.glob("*.json")))
+    page = root / "docs" / "benchmarks.md"
+    before, _, after = page.read_text().split("<!-- results -->")
+    page.write_text(f"{before}<!-- results -->\n{text}<!-- results -->{after}")
+    return tables(results)
+
+
+def _peer(peer: dict[str, Any]) -> str:
+    if peer["gap"] is None:
+        return f"{peer['peer']}: stopped as slower"
+    mode = f"{peer['processes']} processes" if peer["processes"] > 1 else "one process"
+    verdict = "" if peer["passed"] else ", not accurate enough"
+    return f"{peer['peer']} (tolerance {peer['tolerance']:.0e}, {mode}): {peer['seconds']:.3g} s{verdict}"
+
+
+def _speed(name: str, r: dict[str, Any]) -> list[str]:
+    fastest = min((peer["seconds"] for peer in r["peers"] if peer["passed"]), default=float("nan"))
+    times = [f"{seconds:.3g} s" for seconds in (r["cold"], r["warm"], fastest)]
+    ratios = [f"{fastest / r[kind]:.3g}x" for kind in ("cold", "warm")]
+    memory = f"{r['peak_bytes'] / 1e9:.2f} ({r['bound_bytes'] / 1e9:.2f}) GB"
+    return [f"`{name}`", *times, *ratios, f"{r['gap']:.0e}", memory]
+
+
+def _others(name: str, r: dict[str, Any]) -> list[str]:
+    plain = "{seconds:.3g} s, gap {gap:.0e}".format(**r["everyday"]) if r["everyday"] else "-"
+    return [f"`{name}`", "; ".join(map(_peer, r["peers"])), plain]
+
+
+def _table(header: str, rows: list[list[str]]) -> list[str]:
+    names = header.split("|")
+    return [f"| {' | '.join(row)} |" for row in (names, ["---"] * len(names), *rows)]
+
+
+def tables(results: dict[str, Any]) -> str:
+    speed = _table(
+        "Workload|Cold|Warm|Fastest peer|Speed-up, cold|Speed-up, warm|Worst gap|Peak memory (bound)",
+        [_speed(*item) for item in results.items()],
+    )
+    others = _table(
+        "Workload|Tuned peers|`GridSearchCV` at its defaults", [_others(*item) for item in results.items()]
+    )
+    machines = dict.fromkeys(f"Measured on {r['hardware']}; {r['versions']}." for r in results.values())
+    tested = [
+        f"`{name}` chooses `l2` = {r['best_l2']:.2g}; its test error is {r['test_error']:.2%}."
+        for name, r in results.items()
+        if r["test_error"] is not None
+    ]
+    return "\n\n".join("\n".join(block) for block in (machines, speed, others, tested) if block) + "\n"

@@ -1,0 +1,92 @@
+"""Find each peer's best showing: the loosest tolerance that passes, on threads or on processes."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import joblib
+import numpy as np
+
+from benchmarks.optimum import REQUIRED_GAP, Optimum
+from benchmarks.peers import Task, fit_path, grid_search
+from benchmarks.workloads import FOLDS
+
+_LADDER = [digit * 10.0**power for power in range(-2, -12, -1) for digit in (5, 2, 1)]
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _loosest(start: float, attempt: Callable[[float], dict[str, Any]]) -> dict[str, Any]:
+    """Walk the ladder from `start` to where failing turns into passing, or until time runs out."""
+    rung, tried = int(np.argmin(np.abs(np.log(np.array(_LADDER) / start)))), {}
+    while rung not in tried and 0 <= rung < len(_LADDER):
+        result = tried[rung] = {"tolerance": float(f"{_LADDER[rung]:.0e}")} | attempt(_LADDER[rung])
+        print("   ", result, file=sys.stderr, flush=True)
+        result["passed"] = result["gap"] is not None and result["gap"] <= REQUIRED_GAP
+        rung += -1 if result["passed"] or result["gap"] is None else 1
+    finished = [result for result in tried.values() if result["passed"]]
+    return min(finished, key=lambda r: r["seconds"]) if finished else tried[max(tried)]
+
+
+def path_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
+    """Warm-started paths, timed on one fold for each process and multiplied up.
+
+    A peer is stopped, with no gap, once it is slower than the fastest so far.
+    """
+    results, fastest = [], np.inf
+    for peer, start in task.workload.peers.items():
+        print(f"  {peer}", file=sys.stderr)
+        # glmnet has no threads, and JAX's cannot be limited.
+        at_once = min(CORES, FOLDS)
+        modes = {"glmnet": [at_once], "optax": [1]}.get(peer, sorted({1, at_once}))
+
+        def attempt(
+            tolerance: float, processes: int, peer: str = peer, limit: float = np.inf
+        ) -> dict[str, Any]:
+            run = joblib.delayed(fit_path)
+            calls = [run(peer, task, fold, tolerance, limit * processes / FOLDS) for fold in range(processes)]
+            fits: Any = joblib.Parallel(processes)(calls)
+            seconds = np.mean([fit.seconds for fit in fits]) * FOLDS / processes + fits[0].once
+            timed_out = any(fit.w is None for fit in fits)
+            gap = None if timed_out else optimum.gap(fits[0].w[:, None], fits[0].b[:, None])
+            return {"peer": peer, "processes": processes, "seconds": float(seconds), "gap": gap}
+
+        try:
+            best = _loosest(start, lambda tolerance: attempt(tolerance, modes[-1], limit=fastest))  # noqa: B023
+        except FileNotFoundError as missing:
+            print(f"    skipped: {missing}", file=sys.stderr)
+            continue
+        fastest = min(fastest, best["seconds"]) if best["passed"] else fastest
+        for processes in modes[:-1]:
+            other = attempt(best["tolerance"], processes, limit=fastest)
+            print("   ", other, file=sys.stderr, flush=True)
+            if other["gap"] is not None and other["gap"] <= REQUIRED_GAP:
+                best, fastest = best | other | {"passed": True}, min(fastest, other["seconds"])
+        results.append(best)
+    return results
+
+
+def search_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
+    """GridSearchCV with each solver, on all folds. Times are medians of three."""
+    results = []
+    for solver, start in task.workload.peers.items():
+
+        def attempt(tolerance: float, jobs: int = 1, solver: str = solver) -> dict[str, Any]:
+            runs = [
+                grid_search(task, FOLDS, jobs, solver=solver, tol=tolerance, max_iter=10_000)
+                for _ in range(3)
+            ]
+            gap = optimum.gap(*runs[0][1:]) if jobs == 1 else None
+            seconds = float(np.median([run[0] for run in runs]))
+            return {"peer": f"GridSearchCV, {solver}", "processes": jobs, "seconds": seconds, "gap": gap}
+
+        best = _loosest(start, attempt)
+        spread = attempt(best["tolerance"], CORES)
+        results.append(best | spread | {"gap": best["gap"]} if spread["seconds"] < best["seconds"] else best)
+    return results
+
+
+def everyday(task: Task, optimum: Optimum) -> dict[str, Any]:
+    """GridSearchCV at scikit-learn's defaults; on one fold, multiplied up, unless the data is small."""
+    seconds, w, b = grid_search(task, FOLDS if task.X.size < 10**6 else 1, 1)
+    return {"seconds": seconds, "gap": optimum.gap(w, b)}

@@ -1,0 +1,57 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn import metrics as theirs
+
+from jaxclass import metrics
+
+SCALARS = [name for name in metrics.__all__ if name != "confusion_matrix"]
+
+
+def expected(scores, y, weight):
+    p, guess, classes = softmax(scores, 1), scores.argmax(1), scores.shape[1]
+    truth, ranking = (y, p[:, 1]) if classes == 2 else (np.eye(classes)[y], p)
+    weighted = {"sample_weight": weight}
+    return {
+        "error": theirs.zero_one_loss(y, guess, **weighted),
+        "log_loss": theirs.log_loss(y, p, **weighted),
+        "brier": theirs.mean_squared_error(truth, ranking, **weighted) * (1 if classes == 2 else classes),
+        "balanced_error": 1 - theirs.balanced_accuracy_score(y, guess, **weighted),
+        "f1": theirs.f1_score(y, guess, average="binary" if classes == 2 else "macro", **weighted),
+        "auc": theirs.roc_auc_score(truth, ranking, **weighted),
+        "average_precision": theirs.average_precision_score(truth, ranking, **weighted),
+        "confusion_matrix": theirs.confusion_matrix(y, guess, **weighted),
+    }
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("seed", range(5))
+def test_weighted_metrics_with_ties_match_scikit_learn(classes, seed):
+    random = np.random.default_rng(seed)
+    scores = random.normal(size=(12, classes))[random.integers(0, 12, 80)]
+    y, weight = random.integers(0, classes, 80), random.random(80) * (random.random(80) > 0.2)
+    for name, value in expected(scores, y, weight).items():
+        ours = jax.jit(getattr(metrics, name))(scores, y, weight)
+        np.testing.assert_allclose(ours, value, rtol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("name", SCALARS)
+def test_nan_counts_only_with_weight(name):
+    metric, h, y = jax.jit(getattr(metrics, name)), np.array([1.0, -1, 2, np.nan]), np.array([1, 0, 0, 1])
+    assert np.isnan(metric(h, y, np.ones(4)))
+    assert metric(h, y, np.array([1.0, 1, 1, 0])) == pytest.approx(float(metric(h[:3], y[:3])))
+
+
+def test_signed_labels_and_bare_predictions():
+    h = np.array([2.0, -1.0, 0.0, 3.0])
+    assert metrics.error(h, np.array([1, -1, 1, -1])) == metrics.error(h, np.array([1, 0, 1, 0])) == 0.5
+
+
+def test_auc_ranks_scores_whose_posteriors_round_to_1():
+    assert metrics.auc(np.array([40.0, 50.0, 60.0]), np.array([0, 1, 1])) == 1
+
+
+def test_unequal_lengths_are_refused():
+    with pytest.raises(ValueError, match=r"\(3, 2\), \(2,\)"):
+        metrics.error(np.zeros(3), np.zeros(2, int))

@@ -1,0 +1,83 @@
+"""Every built-in Model keeps the laws, and the check catches models that do not."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxclass as jc
+from tests.support import NearestMean, blobs, focal, scaled_logistic
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jc.logistic(0.01),
+        jc.linear(focal, 0.01, gamma=2.0),
+        jc.standardize(),
+        NearestMean(0.1),
+        jc.chain(jc.standardize(), NearestMean()),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_models_keep_the_laws(model):
+    jc.testing.check_model(model)
+
+
+@pytest.mark.parametrize(
+    "model", [scaled_logistic(0.01), jc.one_vs_rest(jc.linear(jc.losses.squared_hinge, 0.01))]
+)
+def test_composed_models_keep_the_laws_on_given_data(model):
+    jc.testing.check_model(model, *blobs(classes=3))
+
+
+def faulty(change_data=lambda data: data, change_X=lambda X: X, **attributes):
+    class Faulty:
+        def fit(self, data, key):
+            return NearestMean().fit(change_data(data), key)
+
+        def apply(self, means, X):
+            return NearestMean().apply(means, change_X(X))
+
+    return jc.model(type("Faulty", (Faulty,), attributes))()
+
+
+def unweighted(data):
+    return data.replace(weight=1.0 * (data.weight > 0))
+
+
+@pytest.mark.parametrize(
+    ("model", "law"),
+    [
+        (faulty(lambda data: data.replace(X=data.X - data.X.mean(0))), "weight 0"),
+        (
+            faulty(
+                lambda data: data.replace(X=data.X * jnp.mean(data.y * jnp.arange(len(data.y)) ** 2.0) / 1e3)
+            ),
+            "weight 0",
+        ),
+        (faulty(lambda data: data.replace(weight=jnp.minimum(data.weight, 2))), "rescaling"),
+        (faulty(unweighted), "k copies"),
+        (faulty(lambda data: data.replace(X=data.X * len(data.y) / 90)), "a fit on its rows"),
+        (faulty(change_X=lambda X: X - X.mean(0)), "each row by itself"),
+    ],
+)
+def test_broken_laws_are_named(model, law):
+    with pytest.raises(AssertionError, match=law):
+        jc.testing.check_model(model)
+
+
+def test_declared_exemptions_hold():
+    jc.testing.check_model(faulty(unweighted, counts_rows=True))
+
+    @jc.model
+    class Bootstrap:
+        random = True
+
+        def fit(self, data, key):
+            draws = jax.random.exponential(key, data.weight.shape)
+            return NearestMean().fit(data.replace(weight=data.weight * draws), key)
+
+        def apply(self, means, X):
+            return NearestMean().apply(means, X)
+
+    jc.testing.check_model(Bootstrap())
