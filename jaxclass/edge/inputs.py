@@ -67,7 +67,8 @@ def prepare(X: Any, y: Any, weights: Any, groups: Any) -> Prepared:
 
 
 def _on_device(X: Any, y: Any, weight: Any, group: Any, n_classes: int) -> Data:
-    return jax.device_put(Data(X, y, weight, group, n_classes), may_alias=False)
+    # The first transfer may share memory with the user's array, whatever `may_alias` says.
+    return jax.device_put(jax.device_put(Data(X, y, weight, group, n_classes)), may_alias=False)
 
 
 def label(classes: np.ndarray, number: Any) -> str:

@@ -83,7 +83,7 @@ def test_class_weights_shape_training_but_not_scoring(class_weight):
     assert gap(cv.refit().params, X, y, cv.best["l2"], weights_of(y >= 0)) < 1e-6
 
 
-@EDGE
+@pytest.mark.filterwarnings("ignore::jaxclass.FitWarning")  # About the folds that train on the wild rows.
 @pytest.mark.parametrize(("n", "d"), [(103, 4), (6000, 30), (30, 100)])
 @pytest.mark.parametrize("make", [jc.logistic, scaled_logistic])
 def test_wild_held_out_rows_leave_their_fold_unchanged(make, n, d):
@@ -92,6 +92,7 @@ def test_wild_held_out_rows_leave_their_fold_unchanged(make, n, d):
     ids, grid = np.arange(n) % 5, jc.grid(make, l2=[1.0, 0.01], tolerance=1e-8)
     wild_X, wild_y = np.where((ids == 0)[:, None], 1e6 * X, X), np.where(ids == 0, 1 - y, y)
     clean, wild = jc.cross_validate(grid, X, y, ids), jc.cross_validate(grid, wild_X, wild_y, ids)
+    assert wild.converged[:, 0].all()
     for index, model in enumerate(grid.models):
         one, other = (jc.predictions.posterior(model.apply(cv.params(index, 0), X)) for cv in (clean, wild))
         np.testing.assert_allclose(other, one, atol=1e-3)
@@ -201,7 +202,9 @@ def test_the_progress_bar_counts_fits_and_is_otherwise_silent(capsys):
 
 def test_a_result_does_not_follow_later_changes_to_X():
     X, y = blobs()
-    X = X.astype(np.float32)
+    memory = np.empty(X.size + 16, np.float32)
+    aligned = memory[-memory.ctypes.data % 64 // 4 :][: X.size].reshape(X.shape)  # JAX can adopt this.
+    aligned[:], X = X, aligned
     expected = X[y == 0].mean(0)
     cv = jc.cross_validate(NearestMean(), X, y)
     X[:] = 0
