@@ -7,6 +7,7 @@ from jaxclass.core.chain import chain
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds, kfold
 from jaxclass.core.model import Info, Model, model, path, static
+from jaxclass.core.targets import each_target
 from jaxclass.core.views import as_array
 from jaxclass.edge import datasets
 from jaxclass.edge.classifier import Classifier, fit
@@ -15,11 +16,18 @@ from jaxclass.edge.inputs import data
 from jaxclass.edge.notes import FitWarning
 from jaxclass.edge.readers import read_idx, read_libsvm
 from jaxclass.edge.results import CrossValidation
+from jaxclass.features.fixed_maps import feature_map, polynomial
+from jaxclass.features.kernel_maps import fourier, nystroem
+from jaxclass.features.pca import pca
+from jaxclass.features.select_best import select_best
 from jaxclass.features.standardize import standardize
-from jaxclass.functional import decisions, losses, metrics, objectives, penalties, predictions
+from jaxclass.features.tfidf import tfidf
+from jaxclass.functional import decisions, kernels, losses, metrics, objectives, penalties, predictions
+from jaxclass.models.kernel_svm import kernel_svm
 from jaxclass.models.linear import linear
 from jaxclass.models.logistic import logistic
 from jaxclass.models.one_vs_rest import one_vs_rest
+from jaxclass.models.svm import hard_margin_svm, svm
 from jaxclass.selection.cv_loss import cv_loss
 from jaxclass.selection.grid import Grid, candidates, grid
 
@@ -42,26 +50,38 @@ __all__ = [
     "data",
     "datasets",
     "decisions",
+    "each_target",
+    "feature_map",
     "fit",
+    "fourier",
     "grid",
+    "hard_margin_svm",
+    "kernel_svm",
+    "kernels",
     "kfold",
     "linear",
     "logistic",
     "losses",
     "metrics",
     "model",
+    "nystroem",
     "objectives",
     "one_vs_rest",
     "path",
+    "pca",
     "penalties",
+    "polynomial",
     "predictions",
     "read_idx",
     "read_libsvm",
+    "select_best",
     "standardize",
     "static",
+    "svm",
     "testing",
+    "tfidf",
 ]
 
 # So that `from jaxclass.losses import hinge` works, whichever folder a public module lives in.
-for _module in (datasets, decisions, losses, metrics, objectives, penalties, predictions):
+for _module in (datasets, decisions, kernels, losses, metrics, objectives, penalties, predictions):
     _sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module

@@ -1,5 +1,6 @@
 """The laws that every Model obeys, as one check to run in your own tests."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,10 +11,11 @@ from jax import Array
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import kfold
-from jaxclass.core.model import Info, Model, is_model, path_leaves, require_model
-from jaxclass.core.views import Affine, as_array
+from jaxclass.core.model import Info, Model, all_models, path_leaves, require_model
+from jaxclass.core.views import Affine, as_array, is_sparse
 from jaxclass.edge.classifier import fit_prepared, posteriors
 from jaxclass.edge.inputs import Prepared, prepare
+from jaxclass.edge.packing import pack, unpack
 from jaxclass.selection.families import families
 from jaxclass.selection.held_out import held_out
 from jaxclass.selection.programs import fit_checked
@@ -39,10 +41,14 @@ def check_model(model: Model, X: Any = None, y: Any = None) -> None:
     if (X is None) != (y is None):
         raise ValueError("check_model needs both X and y, or neither")
     model = jax.tree_util.tree_map_with_path(
-        lambda key, leaf: 1e-9 if getattr(key[-1], "name", None) == "tolerance" else leaf, model
+        lambda key, leaf: 1e-9 if getattr(key[-1], "name", None) == "tolerance" else leaf,
+        model,
+        is_leaf=lambda node: node is None,
     )
     for prepared in _examples(model) if X is None else [prepare(X, y, None, None)]:
         data = prepared.data
+        if prepared.targets is not None:
+            raise ValueError("check_model needs one label a row; check the two-class model itself")
         features = jax.eval_shape(lambda d: model.apply(fit_checked(model, d, _key())[0], d.X), data)
         classifies = not isinstance(features, Affine) and features.shape == (len(data.y), data.n_classes)
         case = _Case(model, data, classifies)
@@ -75,10 +81,7 @@ def _key() -> Array:
 
 
 def _declares(tree: Any, attribute: str) -> bool:
-    inner = jax.tree.leaves(tree, lambda node: node is not tree and is_model(node))
-    return getattr(type(tree), attribute, False) is True or any(
-        _declares(node, attribute) for node in inner if is_model(node)
-    )
+    return any(getattr(type(model), attribute, False) is True for model in all_models(tree))
 
 
 @jax.jit
@@ -121,7 +124,11 @@ def _check_weights(case: _Case) -> None:
     masked = case.weighted(kept)
     clean = case.output(masked)
     base = data.X.base if isinstance(data.X, Affine) else data.X
-    wild = jnp.where(kept.reshape(-1, *[1] * (base.ndim - 1)), base, 1e6 * (base[::-1] + 1))
+    if is_sparse(data.X):
+        source = np.where(kept, np.arange(n), np.arange(n)[::-1])
+        wild = pack(unpack(base)[source].multiply(np.where(kept, 1, 1e6)[:, None]).tocsr(), base.dtype, True)
+    else:
+        wild = jnp.where(kept.reshape(-1, *[1] * (base.ndim - 1)), base, 1e6 * (base[::-1] + 1))
     wild = Affine(wild, data.X.scale, data.X.shift) if isinstance(data.X, Affine) else wild
     corrupt = masked.replace(X=wild, y=jnp.where(kept, data.y, (data.y + 1) % data.n_classes))
     case.require_same(case.output(corrupt), clean, "a row of weight 0 does not exist")
@@ -194,6 +201,12 @@ def _check_missing_class(case: _Case) -> None:
 
 
 def _check_predictions(case: _Case, prepared: Prepared) -> None:
-    classifier, _ = fit_prepared(case.model, prepared, 0, None, False)
+    classifier, _ = fit_prepared(
+        case.model,
+        prepared._replace(features=dataclasses.replace(prepared.features, words=None)),
+        0,
+        None,
+        False,
+    )
     X = np.asarray(case.data.X, float)
     case.require_same(classifier.scores(X), case.output(case.data), "predict_proba is the softmax of `apply`")

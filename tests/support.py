@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.sparse
 from scipy.special import expit, log_softmax
 
 import jaxclass as jc
@@ -135,3 +136,14 @@ class Threshold:
 
     def apply(self, params, X):
         return jc.predictions.class_scores(self.slope * (X[:, 0] - self.cut))
+
+
+def counts(n=120, d=1500, classes=2, seed=0):
+    """Sparse counts of words with Zipf's frequencies; each class favours some. Row 3 is empty."""
+    random = np.random.default_rng(seed)
+    y = random.permutation(np.arange(n) % classes)
+    rates = (
+        np.exp(random.normal(size=(classes, d)) / 2)[y] * random.uniform(1, 6, (n, 1)) / np.arange(1, d + 1)
+    )
+    rates[3] = 0
+    return scipy.sparse.csr_matrix(random.poisson(rates).astype(float)), y

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxclass as jc
-from tests.support import NearestMean, blobs, focal, scaled_logistic
+from tests.support import NearestMean, blobs, counts, focal, scaled_logistic
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,13 @@ from tests.support import NearestMean, blobs, focal, scaled_logistic
         jc.logistic(0.01),
         jc.linear(focal, 0.01, gamma=2.0),
         jc.standardize(),
+        jc.tfidf(),
+        jc.select_best(2),
+        jc.pca(3),
+        jc.polynomial(),
+        jc.fourier(20),
+        jc.nystroem(20),
+        jc.feature_map(jnp.tanh),
         NearestMean(0.1),
         jc.chain(jc.standardize(), NearestMean()),
     ],
@@ -28,6 +35,22 @@ def test_models_keep_the_laws(model):
 )
 def test_composed_models_keep_the_laws_on_given_data(model):
     jc.testing.check_model(model, *blobs(classes=3))
+
+
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [
+        (jc.logistic(0.01, 0.01), blobs(classes=3)),
+        (jc.svm(0.1), blobs()),
+        (jc.svm(0.1, loss="squared_hinge"), blobs()),
+        (jc.hard_margin_svm(), blobs(60, 30)),
+        (jc.kernel_svm(0.01), blobs(classes=3)),
+        (jc.chain(jc.tfidf(), jc.logistic(0.01)), counts()),
+    ],
+    ids=["l1", "svm", "squared", "hard", "kernel", "sparse"],
+)
+def test_other_solvers_keep_the_laws(model, rows):
+    jc.testing.check_model(model, *rows)
 
 
 def faulty(change_data=lambda data: data, change_X=lambda X: X, **attributes):

@@ -1,5 +1,6 @@
 """Feature maps and a classifier, fitted one after another as one Model."""
 
+import dataclasses
 import functools
 import operator
 from typing import Any
@@ -27,12 +28,11 @@ class Chain:
             fitted, info = fit_from(step, data, jax.random.fold_in(key, index), guess)
             params.append(fitted)
             infos.append(info)
-        return tuple(params), Info(
+        return tuple(params), dataclasses.replace(
+            infos[-1],
             converged=functools.reduce(jnp.logical_and, [info.converged for info in infos]),
             failed=functools.reduce(jnp.logical_or, [info.failed for info in infos]),
-            separable=infos[-1].separable,
             iterations=functools.reduce(operator.add, [info.iterations for info in infos]),
-            objective=infos[-1].objective,
         )
 
     def apply(self, params: tuple[Any, ...], X: Any) -> Any:

@@ -15,14 +15,14 @@ class Data:
 
     Attributes:
         X: Features: an array, or a lazy view of one.
-        y: Class numbers, from 0 to `n_classes - 1`.
+        y: Class numbers, from 0 to `n_classes - 1`; or a 0/1 matrix `[n, targets]`, of two classes each.
         weight: Row weights. A row of weight 0 does not exist, so a fold is only a vector of weights.
         group: Group numbers, or None.
         n_classes: Static, so it may set shapes.
     """
 
     X: Any
-    y: Int[Array, " n"]
+    y: Int[Array, "n *targets"]
     weight: Float[Array, " n"]
     group: Int[Array, " n"] | None = None
     n_classes: int = dataclasses.field(default=2, metadata={"static": True})
@@ -31,9 +31,18 @@ class Data:
         """A copy with some fields changed; the arrays are shared."""
         return dataclasses.replace(self, **changes)
 
-    def class_totals(self) -> Float[Array, " classes"]:
+    def class_totals(self) -> Float[Array, "*targets classes"]:
         """The summed weight of each class."""
-        return jnp.where(self.y == jnp.arange(self.n_classes)[:, None], self.weight, 0).sum(1)
+        return jnp.where(self.y.T[..., None, :] == jnp.arange(self.n_classes)[:, None], self.weight, 0).sum(
+            -1
+        )
+
+
+def require_one_label(data: Data, name: str) -> None:
+    if data.y.ndim != 1:
+        raise ValueError(
+            f"{name} takes one label a row; for a matrix of labels, wrap it in jc.each_target(...)"
+        )
 
 
 def weigh_classes(data: Data, factors: Float[Array, " classes"] | None, balanced: bool) -> Data:

@@ -74,7 +74,8 @@ def require_seed(seed: Any) -> None:
 def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) -> Folds:
     """Shuffled folds with the classes spread evenly. Rows of one group stay together.
 
-    Rows of weight 0 are dealt last, so they do not move the others. It also works under `jit`.
+    With several labels a row, its rarest counts as its class. Rows of weight 0 are dealt last, so they do
+    not move the others. It also works under `jit`.
 
     >>> import numpy as np, jaxclass as jc
     >>> data = jc.data(np.eye(6), [0, 0, 0, 1, 1, 1])
@@ -89,13 +90,16 @@ def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) 
     # NumPy gives the same ids as JAX, with nothing to compile.
     xp: Any = np if is_concrete((data.y, data.weight, data.group, seed)) else jnp
     y, live = xp.asarray(data.y), xp.asarray(data.weight) > 0
+    n_classes = data.n_classes
+    if y.ndim == 2:
+        y, n_classes = _rarest_target(xp, y > 0, live), y.shape[1] + 1
     unit = xp.arange(len(y)) if data.group is None else xp.asarray(data.group)
     if xp is np and (available := len(np.unique(unit[live]))) < count:
         noun = "rows" if data.group is None else "groups"
         raise ValueError(f"{count} folds need {count} {noun} of positive weight, but there are {available}")
     size = xp.ones(len(y))
     if data.group is not None:
-        y, size = _describe_groups(xp, unit, y, live, data.n_classes)
+        y, size = _describe_groups(xp, unit, y, live, n_classes)
         live = size > 0
 
     ids = []
@@ -110,6 +114,12 @@ def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) 
     return jax.device_put(
         Folds(xp.stack(ids).astype("int32"), xp.arange(repeats, dtype="int32").repeat(count))
     )
+
+
+def _rarest_target(xp: Any, y: Any, live: Any) -> Any:
+    """Each row's rarest label, by its rank in rarity. Rows with none come last."""
+    ranked = y[:, xp.argsort((y & live[:, None]).sum(0), stable=True)]
+    return xp.where(ranked.any(1), ranked.argmax(1), y.shape[1])
 
 
 def _describe_groups(xp: Any, group: Any, y: Any, live: Any, n_classes: int) -> tuple[Any, Any]:

@@ -3,9 +3,10 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, Protocol, TypeVar, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -25,6 +26,8 @@ class Info:
         separable: With no penalty, the training loss fell to nothing, so there is no unique optimum.
         iterations: Steps taken.
         objective: The training objective at the end, or NaN for a model that has none.
+        gap: An SVM's duality gap, as a share of the objective: it is at most this far from the optimum.
+        inseparable: No hyperplane separates the classes, so a hard margin failed.
     """
 
     converged: ArrayLike = True
@@ -32,6 +35,28 @@ class Info:
     separable: ArrayLike = False
     iterations: ArrayLike = 0
     objective: ArrayLike = float("nan")
+    gap: ArrayLike = float("nan")
+    inseparable: ArrayLike = False
+
+
+def summary(each: Info) -> Info:
+    """One Info for the fits along the leading axis."""
+    return Info(
+        converged=jnp.all(each.converged, 0),
+        failed=jnp.any(each.failed, 0),
+        separable=jnp.any(each.separable, 0),
+        iterations=jnp.max(each.iterations, 0),
+        objective=jnp.sum(each.objective, 0),
+        gap=jnp.max(each.gap, 0),
+        inseparable=jnp.any(each.inseparable, 0),
+    )
+
+
+class Tiling(NamedTuple):
+    """What a model's optional `_tiling(data)` asks of its tiles."""
+
+    lanes: int
+    shared_bytes: int = 0  # Needed once for a tile however small, and allowed beyond the default budget.
 
 
 class Model(Protocol):
@@ -120,6 +145,17 @@ def is_model(value: Any) -> bool:
     return has_methods and not jax.tree_util.all_leaves([value])
 
 
+def inner_models(tree: Any) -> list[Any]:
+    """The Models that `tree` holds directly."""
+    nodes = jax.tree.leaves(tree, lambda node: node is not tree and is_model(node))
+    return [node for node in nodes if is_model(node)]
+
+
+def all_models(tree: Any) -> list[Any]:
+    """`tree` and every Model inside it, outermost first."""
+    return [tree, *(model for inner in inner_models(tree) for model in all_models(inner))]
+
+
 def require_model(value: Any, where: str) -> None:
     """Refuse anything but a Model, saying how to make one."""
     if is_model(value):
@@ -135,6 +171,8 @@ def require_model(value: Any, where: str) -> None:
 
 def path_leaves(tree: Any) -> list[bool]:
     """For each leaf of a model, whether it belongs to a `path` field."""
+    if tree is None:
+        return []
     if jax.tree_util.all_leaves([tree]):
         return [False]
     fields = dataclasses.fields(tree) if dataclasses.is_dataclass(tree) else ()

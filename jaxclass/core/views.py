@@ -10,6 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxclass.core.sparse import Sparse
+
+
+def multiply(left: Any, right: Any) -> Array:
+    """`left @ right` in full precision, which accelerators do not give by default. Either may be lazy."""
+    with jax.default_matmul_precision("highest"):
+        return right.__rmatmul__(left) if isinstance(right, Sparse | Affine) else left @ jnp.asarray(right)
+
 
 def _on_the_array(name: str) -> Callable[..., Any]:
     return lambda self, *others: getattr(as_array(self), name)(*map(as_array, others))
@@ -24,7 +32,7 @@ class Affine:
     Anything else builds the array.
     """
 
-    base: Float[Array, "n d"]
+    base: Any  # An array, or Sparse.
     scale: Float[Array, " d"]
     shift: Float[Array, " d"]
 
@@ -49,10 +57,11 @@ class Affine:
         right = as_array(right)
         scaled = right * (self.scale if right.ndim == 1 else self.scale[:, None])
         constant = jnp.matmul(self.shift[None], right, precision="highest")
-        return jnp.matmul(self.base, scaled, precision="highest") + constant
+        return multiply(self.base, scaled) + constant
 
     def __rmatmul__(self, left: Any) -> Array:
-        product = jnp.matmul(left, self.base, precision="highest")
+        left = as_array(left)
+        product = multiply(left, self.base)
         return product * self.scale + jnp.sum(left, -1, keepdims=True) * self.shift
 
     def __getitem__(self, index: Any) -> Any:
@@ -99,7 +108,7 @@ class Affine:
     __hash__ = object.__hash__
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        base, scale, shift = (np.asarray(part, dtype) for part in (self.base, self.scale, self.shift))
+        base, scale, shift = (np.asarray(a, dtype) for a in (as_array(self.base), self.scale, self.shift))
         return base * scale + shift
 
     def __getattr__(self, name: str) -> Any:
@@ -114,7 +123,13 @@ class Affine:
 
 def as_array(X: Any) -> Array:
     """The values of an array or of a lazy view, as a JAX array."""
-    return X.base * X.scale + X.shift if isinstance(X, Affine) else jnp.asarray(X)
+    if isinstance(X, Affine):
+        return as_array(X.base) * X.scale + X.shift
+    return X.dense() if isinstance(X, Sparse) else jnp.asarray(X)
+
+
+def is_sparse(X: Any) -> bool:
+    return isinstance(X, Affine) and isinstance(X.base, Sparse)
 
 
 def as_view(X: Any) -> Affine:

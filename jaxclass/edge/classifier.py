@@ -9,16 +9,18 @@ import numpy as np
 from jax import Array
 
 from jaxclass.core.data import Data, weigh_classes
-from jaxclass.core.folds import require_seed
+from jaxclass.core.folds import require_count, require_seed
 from jaxclass.core.model import Info, Model, require_model
-from jaxclass.core.views import Affine
 from jaxclass.edge import notes
-from jaxclass.edge.features import Features
+from jaxclass.edge.compacting import compact
+from jaxclass.edge.features import Features, is_scipy
 from jaxclass.edge.inputs import Prepared, class_factors, label, prepare
+from jaxclass.edge.targets import lift
+from jaxclass.edge.text import top_words
 from jaxclass.functional.predictions import posterior
 from jaxclass.selection.compiling import host_program
 from jaxclass.selection.grid import Grid
-from jaxclass.selection.programs import class_scores, fit_checked
+from jaxclass.selection.programs import class_scores, fit_checked, score_shape
 
 _BLOCK_ENTRIES = 2**22
 
@@ -32,45 +34,59 @@ class Classifier:
         params: What its `fit` returned.
         info: How the fit went, as Python scalars.
         classes: The labels in sorted order, which is the order of the columns of scores.
+        targets: The columns of a matrix of labels, or None. Results then have a column for each.
     """
 
     model: Model
     params: Any
     info: Info
     classes: np.ndarray
+    targets: np.ndarray | None
     _features: Features
     _present: np.ndarray | None
 
     def __repr__(self) -> str:
         return f"<Classifier of {len(self.classes)} classes: {self.model!r}>"
 
-    def scores(self, X: Any) -> np.ndarray:
-        """The model's scores, `[n, classes]`."""
-        encoded = self._features.read(X)
-        n = len(encoded)
+    def _class_scores(self, X: Any) -> np.ndarray:
+        values = self._features.read(X)
+        n, shape = values.shape[0], (len(self.classes),) if self.targets is None else (len(self.targets), 2)
+        width = values.nnz // n + 1 if is_scipy(values) else int(np.prod(values.shape[1:]))
         # Blocks of a power of two bound both the memory and the number of shapes that are compiled.
-        size = 1 << min(
-            (n - 1).bit_length(), (_BLOCK_ENTRIES // int(np.prod(encoded.shape[1:]))).bit_length()
-        )
-        blocks = [
-            np.asarray(self._block(encoded, np.minimum(np.arange(first, first + size), n - 1)))
-            for first in range(0, n, size)
-        ]
+        size = 1 << min((n - 1).bit_length(), (_BLOCK_ENTRIES // width).bit_length())
+        encoded, blocks = None if is_scipy(values) else self._features.encode(values), []
+        for first in range(0, n, size):
+            rows = np.minimum(np.arange(first, first + size), n - 1)
+            block = (
+                self._features.encode(values[rows], for_training=False) if encoded is None else encoded[rows]
+            )
+            blocks.append(np.asarray(_scores(self.model, self.params, block, shape, self._present)))
         scores = np.concatenate(blocks)[:n]
-        if not (finite := np.isfinite(scores.max(1))).all():
+        if not (finite := np.isfinite(scores.max(-1)).reshape(n, -1).all(1)).all():
             raise FloatingPointError(f"the model's scores for row {np.argmin(finite)} of X are not finite")
         return scores
 
-    def _block(self, X: np.ndarray | Affine, rows: np.ndarray) -> Array:
-        return _scores(self.model, self.params, X[rows], len(self.classes), self._present)
+    def scores(self, X: Any) -> np.ndarray:
+        """The model's scores, `[n, classes]`, or each target's prediction h, `[n, targets]`."""
+        scores = self._class_scores(X)
+        return scores if self.targets is None else scores[..., 1] - scores[..., 0]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The posteriors, `[n, classes]`: the softmax of the scores."""
-        return np.array(posteriors(self.scores(X)))
+        """The posteriors `[n, classes]`, the softmax of the scores; or each target's chance of being 1."""
+        posterior = np.array(posteriors(self._class_scores(X)))
+        return posterior if self.targets is None else posterior[..., 1]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row; ties go to the first class."""
-        return self.classes[self.scores(X).argmax(1)]
+        """The most probable label of each row, or a 0/1 matrix. Ties go to the first class."""
+        return self.classes[self._class_scores(X).argmax(-1)]
+
+    def top_words(self, count: int = 10) -> dict[Any, list[str]]:
+        """For a linear model trained on texts: each class's or target's words of the largest weight."""
+        require_count("count", count, 1)
+        if self._features.words is None:
+            raise ValueError("top_words needs a model that was trained on a list of texts")
+        labels = self.classes if self.targets is None else self.targets
+        return top_words(self.params, self._features.words, labels.tolist(), count)
 
 
 posteriors = jax.jit(posterior)
@@ -82,7 +98,7 @@ def fit(
 ) -> Classifier:
     """Fit one model to all rows. It warns if the fit did not converge, and raises if it failed.
 
-    `weights` and `class_weight` are as in `cross_validate`.
+    X, y, `weights` and `class_weight` are as in `cross_validate`.
 
     >>> import jaxclass as jc
     >>> jc.fit(jc.logistic(), [[0.0], [1.0], [4.0], [5.0]], ["low", "low", "high", "high"]).predict([[3.0]])
@@ -103,18 +119,27 @@ def fit(
 def fit_prepared(
     model: Model, prepared: Prepared, seed: int, factors: np.ndarray | None, balanced: bool
 ) -> tuple[Classifier, list[str]]:
-    data, classes, features = prepared
-    present = np.bincount(np.asarray(data.y), np.asarray(data.weight), len(classes)) > 0
+    data, classes, features, targets = prepared
+    if targets is not None:
+        model, factors, balanced = lift(model, factors, balanced), None, False
+    y = np.asarray(data.y)[np.asarray(data.weight) > 0]
+    present = np.stack([(y == number).any(0) for number in range(len(classes))], -1)
     mask = None if present.all() else present
     params, info, usable = _fit(model, data, np.uint32(seed), factors, mask, balanced)
     info = jax.tree.map(lambda leaf: np.asarray(leaf).item(), info)
+    if info.inseparable:
+        raise ValueError("the classes are not separable, so there is no hard margin; use jc.svm(l2=...)")
     if info.failed or not usable:
-        raise FloatingPointError(f"the fit failed, with values that are not finite: {model!r}")
+        raise FloatingPointError(f"the fit failed, with no finite result: {model!r}")
     remarks = notes.about_fits(info)
-    remarks += [
-        f"Class {label(classes, c)} has no weight, so is never predicted." for c in np.flatnonzero(~present)
-    ]
-    return Classifier(model, params, info, classes, features, mask), remarks
+    if targets is None:
+        remarks += [
+            f"Class {label(classes, c)} has no weight, so is never predicted."
+            for c in np.flatnonzero(~present)
+        ]
+    else:
+        remarks += notes.about_constant_targets(present[None], targets, by_fold=False)
+    return Classifier(model, compact(params), info, classes, targets, features, mask), remarks
 
 
 @host_program("balanced")
@@ -123,4 +148,8 @@ def _fit(
 ) -> tuple[Any, Info, Array]:
     params, info = fit_checked(model, weigh_classes(data, factors, balanced), jax.random.key(seed))
     one_row = data.X[jnp.argmax(data.weight)[None]]
-    return params, info, jnp.isfinite(class_scores(model, params, one_row, data.n_classes, present).max())
+    return (
+        params,
+        info,
+        jnp.isfinite(class_scores(model, params, one_row, score_shape(data), present).max(-1)).all(),
+    )

@@ -9,14 +9,18 @@ import numpy as np
 
 from jaxclass.core.folds import require_count, require_seed
 from jaxclass.core.model import Info, Model
+from jaxclass.core.views import is_sparse
 from jaxclass.edge import notes
 from jaxclass.edge.inputs import class_factors, prepare
 from jaxclass.edge.outcomes import Outcomes
 from jaxclass.edge.results import CrossValidation
 from jaxclass.edge.scores import Scores, is_pooled, require_defined
 from jaxclass.edge.splits import resolve_folds
+from jaxclass.edge.targets import choose_for_each, lift
 from jaxclass.selection.choice import RULES, choose
+from jaxclass.selection.families import families
 from jaxclass.selection.grid import Grid, as_grid
+from jaxclass.selection.programs import score_shape
 from jaxclass.selection.scoring import Metric, as_metric
 from jaxclass.selection.tiles import Job
 
@@ -37,6 +41,7 @@ def cross_validate(
     metric: Any = "error",
     pooled: bool | None = None,
     rule: str = "best",
+    per_target: bool = False,
     max_bytes: float | None = None,
     max_lanes: int | None = None,
     progress: bool | None = None,
@@ -45,8 +50,10 @@ def cross_validate(
 
     Args:
         model: A Model or a grid.
-        X: Numbers `[n, features]`: an array or a DataFrame. They are used as given, not scaled.
-        y: A label for each row; any values that sort.
+        X: Numbers `[n, features]` (an array, a DataFrame or a SciPy sparse matrix), which are used as
+            given; or a list of texts, which become counts of words.
+        y: A label for each row; any values that sort. Or a 0/1 matrix `[n, targets]`, to fit a two-class
+            model to each column.
         folds: A count (stratified and shuffled), a fold id for each row, "loo" (leave one row out, or
             one group), Folds, or a scikit-learn splitter.
         seed: Shuffles the folds, and makes each fold's random key.
@@ -55,10 +62,12 @@ def cross_validate(
         groups: A group for each row. No group is ever on both sides of a fold.
         repeats: Deal the folds this many times.
         metric: What to choose by: "error", "log_loss", "brier", "balanced_error", "auc",
-            "average_precision", "f1", or a JAX function of `(scores, y, weight)` to minimize.
+            "average_precision", "f1", "micro_f1", "macro_f1", or a JAX function of `(scores, y, weight)`
+            to minimize.
         pooled: Measure all held-out rows of a repeat together, not fold by fold. By default only
             leave-one-out is pooled, for the metrics that one row cannot give.
         rule: "best" takes the best mean. "one_se" takes the largest penalty within one standard error.
+        per_target: With a matrix of labels, choose a candidate for each target, not one for all.
         max_bytes: The working memory of a tile, and again of the results that are kept. By default
             512 MiB, or twice X if that is more.
         max_lanes: The most fits in one tile. It changes speed and memory, not results.
@@ -76,24 +85,39 @@ def cross_validate(
     data, classes = prepared.data, prepared.classes
     factors, balanced = class_factors(class_weight, classes)
     folds, table = resolve_folds(folds, data, seed, repeats, X)
-    chooser = as_metric(metric, len(classes))
+    chooser = as_metric(metric, score_shape(data))
     require_defined(chooser, table, is_pooled(chooser, table, pooled), classes)
     if rule == "one_se" and (len(folds.ids) if is_pooled(chooser, table, pooled) else len(folds)) < 2:
         raise ValueError('rule="one_se" needs the spread of several scores, but these folds give only one')
 
-    budget = max_bytes or max(_DEFAULT_BYTES, 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(data.X)))
-    job = Job(data, folds, table, seed, factors, balanced, int(budget), max_bytes is not None, max_lanes)
-    outcomes = Outcomes(job, grid)
-    scores = Scores(outcomes, len(grid), chooser, pooled)
+    models = grid.models
+    if prepared.targets is not None:
+        models = [lift(model, factors, balanced) for model in models]
+    if per_target and (prepared.targets is None or len(families(models)) > 1):
+        raise ValueError(
+            "per_target=True needs a matrix of labels, and candidates that differ only in numbers"
+        )
+
+    stored = sum(leaf.nbytes for leaf in jax.tree.leaves(data.X))  # A sparse X is stored twice.
+    budget = int(max_bytes or max(_DEFAULT_BYTES, stored // 2 if is_sparse(data.X) else 2 * stored))
+    job = Job(data, folds, table, seed, factors, balanced, budget, max_bytes is not None, max_lanes)
+    outcomes = Outcomes(job, models)
+    scores = Scores(outcomes, len(grid), chooser, pooled, per_target)
     info = _run(outcomes, scores, chooser, progress)
 
     losses = chooser.sign * np.where(info.failed, np.nan, scores[chooser.name])
     remarks = notes.about_fits(info, grid)
-    remarks += notes.about_absent_classes(table.training_counts, classes)
-    if np.isnan(losses).any(1).all():
+    if prepared.targets is None:
+        remarks += notes.about_absent_classes(table.training_counts, classes)
+    else:
+        remarks += notes.about_constant_targets(table.training_counts, prepared.targets, by_fold=True)
+    if not (eligible := ~np.isnan(losses).any(1)).any():
         raise FloatingPointError("\n".join(["Every candidate failed, so none can be chosen.", *remarks]))
     best, chosen = (choose(losses, grid.models, each, len(folds.ids)) for each in ("best", rule))
     remarks += notes.about_edges(grid, losses.mean(1), best, chooser.name)
+    if per_target:
+        each = chooser.sign * np.stack([scores._by_target[index] for index in range(len(grid))])
+        chosen = choose_for_each(each, eligible, grid.models, rule, len(folds.ids), chosen)
     notes.warn(remarks)
     return CrossValidation(grid, chooser.name, scores, info, chosen, remarks, outcomes, prepared)
 

@@ -1,6 +1,8 @@
 """Public data sets, read from a folder that the user fills. Nothing is downloaded."""
 
+import functools
 import os
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +33,21 @@ def _libsvm(*paths: Path) -> Dataset:
     return Dataset(*read_libsvm(*paths))
 
 
+def _rcv1(*paths: Path, multilabel: bool = False) -> Dataset:
+    return Dataset(*read_libsvm(*paths, n_features=47_236, multilabel=multilabel))
+
+
+def _newsgroups(path: Path) -> Dataset:
+    posts: dict[str, list[tuple[str, str]]] = {"train": [], "test": []}
+    with tarfile.open(path) as archive:
+        for member in archive:
+            if file := archive.extractfile(member):
+                part, group, _ = member.name.split("/")[-3:]
+                posts[part.rpartition("-")[2]].append((file.read().decode("latin-1"), group))
+    (X, y), (X_test, y_test) = (zip(*part, strict=True) for part in posts.values())
+    return Dataset(list(X), np.array(y), list(X_test), np.array(y_test))
+
+
 def _spambase(path: Path) -> Dataset:
     table = np.loadtxt(path, delimiter=",")
     return Dataset(table[:, :-1], table[:, -1].astype(int))
@@ -59,6 +76,13 @@ _SETS: dict[str, tuple[Callable[..., Dataset], list[str]]] = {
     ),
     "a9a": (_libsvm, ["libsvm/a9a", "libsvm/a9a.t"]),
     "w8a": (_libsvm, ["libsvm/w8a"]),
+    "svmguide1": (_libsvm, ["libsvm/svmguide1", "libsvm/svmguide1.t"]),
+    "rcv1": (_rcv1, [f"text/rcv1/rcv1_sample_{part}.binary.bz2" for part in ("train", "test")]),
+    "rcv1_topics": (
+        functools.partial(_rcv1, multilabel=True),
+        [f"text/rcv1/rcv1_sample_topics_{part}.svm.bz2" for part in ("train", "test")],
+    ),
+    "newsgroups": (_newsgroups, ["text/20news-bydate.tar.gz"]),
     "spambase": (_spambase, ["tabular/spambase/spambase.data"]),
     "golub": (
         _golub,

@@ -10,40 +10,41 @@ import numpy as np
 from jaxclass.core.data import Data
 from jaxclass.core.folds import is_concrete, require_count
 from jaxclass.edge.features import Features, float_dtype, learn_features, numbers
+from jaxclass.edge.targets import label_matrix
 
 
 class Prepared(NamedTuple):
     data: Data
     classes: np.ndarray
     features: Features
+    targets: np.ndarray | None  # The names of the columns of a matrix of labels.
 
 
 def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: int | None = None) -> Data:
     """Check X, y, weights and groups, and put them on the device as Data, for the pure layer.
 
-    Labels become their ranks in sorted order. With `n_classes`, they must be class numbers already; that
-    also allows a traced y. Traced arguments cannot be checked.
+    Labels become their ranks in sorted order, and a 0/1 matrix stays as it is. With `n_classes`, they must
+    be class numbers already; that also allows a traced y. Traced arguments cannot be checked.
 
     >>> data([[0.5], [1.5], [2.5]], ["dog", "cat", "dog"]).y.tolist()
     [1, 0, 1]
     """
-    if not _is_traced(X):
-        values, columns = numbers(X)
-    else:
-        values, columns = X, None
-    n = len(values)
+    table = None if _is_traced(X) else numbers(X)
+    n = len(X) if table is None else table.values.shape[0]
     if _is_traced(y) and n_classes is None:
         raise ValueError("traced labels cannot be counted; pass n_classes=, with y as class numbers")
-    if n_classes is None:
+    if not _is_traced(y) and (matrix := label_matrix(y, n)):
+        y, n_classes = matrix[0], 2
+    elif n_classes is None:
         classes, y = _labels(y, n)
         n_classes = len(classes)
     else:
         require_count("n_classes", n_classes, 2)
         y = y.astype(jnp.int32) if _is_traced(y) else _class_numbers(y, n, n_classes)
     weight = weights if _is_traced(weights) else row_weights(weights, n)
-    if not _is_traced(X):
+    if table is not None:
         live = np.ones(n, bool) if _is_traced(weight) else weight > 0
-        X = learn_features(values, columns, live).encode(values)
+        X = learn_features(table, live).encode(table.values)
     group = groups if groups is None or _is_traced(groups) else ranks("groups", groups, n)[1]
     return _on_device(X, y, weight, group, n_classes)
 
@@ -54,21 +55,30 @@ def prepare(X: Any, y: Any, weights: Any, groups: Any) -> Prepared:
         raise TypeError(
             "this runs on the host, not under jit, vmap or grad; use model.fit or jc.cv_loss there"
         )
-    values, columns = numbers(X)
-    classes, y = _labels(y, len(values))
-    weight = row_weights(weights, len(values))
-    if len(seen := np.unique(y[weight > 0])) < 2:
-        raise ValueError(
-            f"only one class, {label(classes, seen[0])}, has rows of positive weight; two are needed"
-        )
-    group = None if groups is None else ranks("groups", groups, len(values))[1]
-    features = learn_features(values, columns, weight > 0)
-    return Prepared(_on_device(features.encode(values), y, weight, group, len(classes)), classes, features)
+    table = numbers(X)
+    n = table.values.shape[0]
+    weight = row_weights(weights, n)
+    if matrix := label_matrix(y, n):
+        (y, targets), classes = matrix, np.arange(2)
+        if not np.ptp(y[weight > 0], axis=0).any():
+            raise ValueError("every target of y has only one class among the rows of positive weight")
+    else:
+        (classes, y), targets = _labels(y, n), None
+        if len(seen := np.unique(y[weight > 0])) < 2:
+            raise ValueError(
+                f"only one class, {label(classes, seen[0])}, has rows of positive weight; two are needed"
+            )
+    group = None if groups is None else ranks("groups", groups, n)[1]
+    features = learn_features(table, weight > 0)
+    on_device = _on_device(features.encode(table.values), y, weight, group, len(classes))
+    return Prepared(on_device, classes, features, targets)
 
 
 def _on_device(X: Any, y: Any, weight: Any, group: Any, n_classes: int) -> Data:
-    # The first transfer may share memory with the user's array, whatever `may_alias` says.
-    return jax.device_put(jax.device_put(Data(X, y, weight, group, n_classes)), may_alias=False)
+    if isinstance(X, np.ndarray):
+        # The first transfer may share memory with the user's array, whatever `may_alias` says.
+        X = jax.device_put(jax.device_put(X), may_alias=False).block_until_ready()
+    return jax.device_put(Data(X, y, weight, group, n_classes))
 
 
 def label(classes: np.ndarray, number: Any) -> str:

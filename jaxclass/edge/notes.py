@@ -24,12 +24,14 @@ def warn(notes: list[str]) -> None:
 def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
     """The fields of `info` are `[candidates, folds]` over a grid, or scalars for one fit."""
     converged, failed, separable = map(np.asarray, (info.converged, info.failed, info.separable))
+    inseparable = np.asarray(info.inseparable)
     kinds = (
-        (failed, "failed, with values that are not finite. Such a candidate cannot be chosen"),
+        (inseparable, "found the classes not separable. Such a candidate cannot be chosen"),
+        (failed & ~inseparable, "failed, with no finite result. Such a candidate cannot be chosen"),
         (separable & ~failed, "found the classes separable, so that there is no one optimum. Use l2 > 0"),
         (
             ~(converged | failed | separable),
-            "did not converge. Raise max_iterations or the penalty, and check that the loss is smooth",
+            "did not converge. Raise max_iterations or the penalty, or standardize; a loss of yours must be smooth",
         ),
     )
     notes = []
@@ -57,6 +59,17 @@ def about_absent_classes(training_counts: np.ndarray, classes: np.ndarray) -> li
     more = f", and {len(pairs) - 10} more" if len(pairs) > 10 else ""
     text = f"Missing from the training rows: {', '.join(listed)}{more}. There its rows count as errors."
     return [text] if listed else []
+
+
+def about_constant_targets(counts: np.ndarray, targets: np.ndarray, by_fold: bool) -> list[str]:
+    """`counts` are the training rows, `[folds, targets, 2]`."""
+    lacking = np.flatnonzero((counts == 0).any((0, 2)))
+    listed = ", ".join(label(targets, number) for number in lacking[:10])
+    more = f", and {len(lacking) - 10} more" if len(lacking) > 10 else ""
+    where = "some fold's training rows, where they are" if by_fold else "the training rows, and are"
+    return (
+        [f"These targets have one class in {where} predicted as constant: {listed}{more}."] if listed else []
+    )
 
 
 def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[str]:

@@ -6,15 +6,15 @@ from typing import Any
 
 import jax
 
+from jaxclass.core.model import Model
 from jaxclass.selection.families import families
-from jaxclass.selection.grid import Grid
 from jaxclass.selection.tiles import Job, Outcome, Tiles
 
 
 class Outcomes:
-    def __init__(self, job: Job, grid: Grid) -> None:
-        self.job, self._count = job, len(grid)
-        self._families = families(grid.models)
+    def __init__(self, job: Job, models: list[Model]) -> None:
+        self.job, self._count = job, len(models)
+        self._families = families(models)
         self._kept: dict[int, Outcome] = {}
         self._spare: Outcome | None = None
 
@@ -24,7 +24,10 @@ class Outcomes:
         with _progress_bar(self._count * folds, progress) as bar:
             for family in self._families:
                 for outcome in Tiles(self.job, family).outcomes():
-                    room -= sum(leaf.nbytes for leaf in jax.tree.leaves(outcome[1:]))
+                    room -= sum(
+                        leaf.nbytes // (1 if leaf.strides[0] else folds)
+                        for leaf in jax.tree.leaves(outcome[1:])
+                    )
                     if room >= 0:
                         self._kept[outcome.candidate] = outcome
                     bar.update(folds)

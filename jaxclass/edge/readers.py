@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_MAX_LABELS = 100_000
 
 
 def read_idx(path: str | os.PathLike[str]) -> np.ndarray:
@@ -31,12 +32,16 @@ def read_idx(path: str | os.PathLike[str]) -> np.ndarray:
 
 
 def read_libsvm(
-    *paths: str | os.PathLike[str], n_features: int | None = None, zero_based: bool = False
+    *paths: str | os.PathLike[str],
+    n_features: int | None = None,
+    zero_based: bool = False,
+    multilabel: bool = False,
 ) -> tuple[Any, ...]:
     """X (SciPy CSR) and y of each LIBSVM file, in one flat tuple: `X, y, X_test, y_test`.
 
     Files read together get the same width: `n_features`, or that of the widest. Indices start at 1
     unless `zero_based` says otherwise; this is never guessed. .gz and .bz2 files are decompressed.
+    With `multilabel`, y is a 0/1 matrix whose column k is label k.
     """
     from sklearn.datasets import load_svmlight_file
 
@@ -45,13 +50,38 @@ def read_libsvm(
     pairs: list[Any] = []
     for path in paths:
         try:
-            pairs.append(load_svmlight_file(os.fspath(path), n_features=n_features, zero_based=zero_based))  # pyright: ignore[reportArgumentType]
+            pairs.append(
+                load_svmlight_file(
+                    os.fspath(path), n_features=n_features, zero_based=zero_based, multilabel=multilabel
+                )
+            )  # pyright: ignore[reportArgumentType]
         except (ValueError, EOFError) as problem:
             hint = "; if its indices start at 0, pass zero_based=True" if "index 0" in str(problem) else ""
+            hint += (
+                "; for several labels a row, pass multilabel=True"
+                if "," in str(problem) and not multilabel
+                else ""
+            )
             raise ValueError(f"{path} cannot be read as a LIBSVM file: {problem}{hint}") from None
         if not len(pairs[-1][1]):
             raise ValueError(f"{path} has no rows")
     width = max(X.shape[1] for X, _ in pairs)
     for X, _ in pairs:
         X.resize(X.shape[0], width)
+    if multilabel:
+        pairs = list(zip([X for X, _ in pairs], _label_matrices([y for _, y in pairs]), strict=True))
     return tuple(part for pair in pairs for part in pair)
+
+
+def _label_matrices(files: list[list[tuple[float, ...]]]) -> list[np.ndarray]:
+    """Label k is column k, in every file."""
+    labels = np.array([label for rows in files for row in rows for label in row] or [0])
+    if (stray := (labels < 0) | (labels % 1 != 0) | (labels >= _MAX_LABELS)).any():
+        raise ValueError(
+            f"with multilabel=True, labels must be 0 to {_MAX_LABELS - 1:,}, but one is {labels[stray][0]:g}"
+        )
+    matrices = [np.zeros((len(rows), int(labels.max()) + 1), np.int8) for rows in files]
+    for matrix, rows in zip(matrices, files, strict=True):
+        for number, row in enumerate(rows):
+            matrix[number, list(map(int, row))] = 1
+    return matrices

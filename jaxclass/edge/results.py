@@ -11,9 +11,11 @@ from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model
 from jaxclass.edge import notes
 from jaxclass.edge.classifier import Classifier, fit_prepared, posteriors
+from jaxclass.edge.compacting import compact
 from jaxclass.edge.inputs import Prepared
 from jaxclass.edge.outcomes import Outcomes
 from jaxclass.edge.scores import Scores
+from jaxclass.edge.targets import with_own_settings
 from jaxclass.selection.choice import standard_error
 from jaxclass.selection.grid import Grid
 
@@ -30,7 +32,7 @@ class CrossValidation:
         metric: The name of the metric that chose.
         scores: Metric name -> `[candidates, folds]`.
         info: Each lane's Info, with fields `[candidates, folds]`.
-        best_index: The chosen candidate's place in the grid.
+        best_index: The chosen candidate's place in the grid; with `per_target`, an array of each target's.
         notes: The remarks that the warning carried.
     """
 
@@ -38,25 +40,33 @@ class CrossValidation:
     metric: str
     scores: Scores
     info: Info
-    best_index: int
+    best_index: Any
     notes: list[str]
     _outcomes: Outcomes
     _prepared: Prepared
 
     def __repr__(self) -> str:
         values = self.scores[self.metric]
+        head = f"<CrossValidation of {len(values)} candidates x {values.shape[1]} folds"
+        if np.ndim(self.best_index):
+            return f"{head}: a choice for each of {len(self.best_index)} targets>"
         chosen = ", ".join(notes.written(self.best)) or type(self.best_model).__name__
-        head = f"<CrossValidation of {len(values)} candidates x {values.shape[1]} folds: {chosen}"
-        return f"{head}, {self.metric} {values[self.best_index].mean():.4g}>"
+        return f"{head}: {chosen}, {self.metric} {values[self.best_index].mean():.4g}>"
 
     @property
     def best(self) -> dict[str, Any]:
-        """The chosen candidate's keywords."""
-        return self.grid.settings[self.best_index]
+        """The chosen candidate's keywords. With `per_target`, each has a list of the targets' values."""
+        settings = self.grid.settings
+        if not np.ndim(self.best_index):
+            return settings[self.best_index]
+        chosen = [settings[index] for index in self.best_index]
+        return {name: [each.get(name) for each in chosen] for each in chosen for name in each}
 
     @property
     def best_model(self) -> Model:
         """The chosen Model, not yet fitted."""
+        if np.ndim(self.best_index):
+            return with_own_settings([self.grid.candidates[index].model for index in self.best_index])
         return self.grid.candidates[self.best_index].model
 
     @property
@@ -83,17 +93,22 @@ class CrossValidation:
         """One lane's fitted parameters."""
         fold = _index("fold", fold, len(self.folds))
         params = self._outcomes[_index("candidate", candidate, len(self.grid))].params
-        return jax.tree.map(lambda leaf: leaf[fold].copy(), params)
+        return compact(jax.tree.map(lambda leaf: leaf[fold].copy(), params))
 
     def out_of_fold(self, candidate: int | None = None) -> np.ndarray:
         """Each row's posteriors `[n, classes]` from the fit that held it out, for the chosen candidate.
 
-        Over repeats they are averaged. A row that no fold holds out has NaN.
+        Over repeats they are averaged. A row that no fold holds out has NaN. For a matrix of labels, it
+        is each target's chance of being 1, `[n, targets]`.
         """
+        if candidate is None and np.ndim(self.best_index):
+            winners, place = np.unique(self.best_index, return_inverse=True)
+            return np.stack([self.out_of_fold(index) for index in winners])[place, :, np.arange(len(place))].T
         index = self.best_index if candidate is None else _index("candidate", candidate, len(self.grid))
         table, n = self._outcomes.job.held_out, len(self._prepared.data.y)
         each = np.asarray(posteriors(self._outcomes[index].scores))[table.real]
-        total = np.zeros((n, len(self.classes)), each.dtype)
+        each = each if self._prepared.targets is None else each[..., 1]
+        total = np.zeros((n, each.shape[1]), each.dtype)
         np.add.at(total, table.rows[table.real], each)
         times = np.bincount(table.rows[table.real], minlength=n).astype(each.dtype)
         return total / np.where(times > 0, times, np.nan)[:, None]
@@ -115,7 +130,7 @@ class CrossValidation:
             **{name: values.mean(1) for name, values in self.scores.items()},
             "converged": self.converged.all(1),
             "failed": self.failed.any(1),
-            "chosen": np.arange(len(rows)) == self.best_index,
+            "chosen": np.isin(np.arange(len(rows)), self.best_index),
         }
         settings = pandas.DataFrame(rows, index=range(len(rows)))
         return settings.rename(columns={name: f"{name}_setting" for name in results}).assign(**results)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxclass.edge.inputs import label
 from jaxclass.edge.outcomes import Outcomes
 from jaxclass.selection.held_out import HeldOut
-from jaxclass.selection.scoring import METRICS, Metric, measure, prepare_to_measure, unusable
+from jaxclass.selection.scoring import METRICS, Metric, for_each_target, measure, prepare_to_measure, unusable
 from jaxclass.selection.tiles import Outcome
 
 
@@ -17,10 +17,14 @@ class Scores(Mapping[str, np.ndarray]):
     Iterating gives the metrics worked out so far. Any other built-in one can be looked up, with no refit.
     """
 
-    def __init__(self, outcomes: Outcomes, count: int, metric: Metric, pooled: bool | None) -> None:
+    def __init__(
+        self, outcomes: Outcomes, count: int, metric: Metric, pooled: bool | None, per_target: bool
+    ) -> None:
         self._outcomes, self._table, self._pooled = outcomes, outcomes.job.held_out, pooled
+        self._per_target, self._by_target = per_target, {}
         self._shape = count, len(self._table.rows)
-        self._first = list(dict.fromkeys([metric, METRICS["error"], METRICS["log_loss"]]))
+        always = ["error", "log_loss"] + (["micro_f1", "macro_f1"] if self._table.y.ndim == 3 else [])
+        self._first = list(dict.fromkeys([metric, *(METRICS[name] for name in always)]))
         self._values = {metric.name: np.full(self._shape, np.nan) for metric in self._first}
         if by_fold := [metric for metric in self._first if not is_pooled(metric, self._table, pooled)]:
             prepare_to_measure(by_fold, self._table)
@@ -37,6 +41,12 @@ class Scores(Mapping[str, np.ndarray]):
     def _add(self, outcome: Outcome) -> np.ndarray:
         """Measure a fresh outcome, and say which of its folds failed."""
         failed = self._record(outcome, self._values, self._first)
+        if self._per_target:
+            pooled, metric = (
+                is_pooled(self._first[0], self._table, self._pooled),
+                for_each_target(self._first[0]),
+            )
+            self._by_target[outcome.candidate] = measure([metric], outcome.scores, self._table, pooled)[0]
         return failed | np.isnan(self._values[self._first[0].name][outcome.candidate])
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -65,13 +75,13 @@ class Scores(Mapping[str, np.ndarray]):
 def is_pooled(metric: Metric, table: HeldOut, pooled: bool | None) -> bool:
     """Left unsaid, a metric is pooled when it needs every class and each fold holds out one row."""
     return bool(
-        metric.needs_every_class and table.scored_counts.sum(1).max() == 1 if pooled is None else pooled
+        metric.needs_every_class and table.sizes(table.scored_counts).max() == 1 if pooled is None else pooled
     )
 
 
 def require_defined(metric: Metric, table: HeldOut, pooled: bool, classes: np.ndarray) -> None:
     """Refuse a metric that some fold cannot give, before anything is fitted."""
-    if not metric.needs_every_class:
+    if not metric.needs_every_class or table.y.ndim == 3:  # Targets that a fold cannot measure are skipped.
         return
     repeats = np.unique(table.repeat)
     totals = np.stack([table.scored_counts[table.repeat == repeat].sum(0) for repeat in repeats])

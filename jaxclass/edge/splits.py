@@ -23,8 +23,8 @@ def resolve_folds(folds: Any, data: Data, seed: int, repeats: int, X: Any) -> tu
         _require_whole_groups(np.asarray(made.ids), np.asarray(data.group), np.asarray(data.weight) > 0)
     table = held_out(data, made)
     for counts, verb in ((table.scored_counts, "holds out"), (table.training_counts, "trains on")):
-        if not counts.any(1).all():
-            raise ValueError(f"fold {np.argmin(counts.any(1))} {verb} no row of positive weight")
+        if not table.sizes(counts).all():
+            raise ValueError(f"fold {np.argmin(table.sizes(counts))} {verb} no row of positive weight")
     return jax.device_put(made), table
 
 

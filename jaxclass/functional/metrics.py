@@ -2,8 +2,12 @@
 
 `scores` is `[n, classes]`, as `apply` gives it, or the prediction h `[n]` for two classes. `y` holds class
 numbers; with two classes, +1 and -1 work too. NaN among the scores that count makes the measure NaN.
+
+For a 0/1 matrix y `[n, targets]`, scores are `[n, targets]` or `[n, targets, 2]`. A measure is then the
+mean over the targets for which it is defined.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -24,6 +28,8 @@ __all__ = [
     "error",
     "f1",
     "log_loss",
+    "macro_f1",
+    "micro_f1",
 ]
 
 
@@ -46,6 +52,18 @@ def _rows(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None) -> tuple[Ar
     return scores, y.astype(jnp.int32), jnp.where(unusable & (weight != 0), jnp.nan, weight)
 
 
+def _over_targets(metric: Callable[..., Array]) -> Callable[..., Array]:
+    @functools.wraps(metric)
+    def measure(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Array:
+        if jnp.asarray(y).ndim < 2:
+            return metric(scores, y, weight)
+        each = jax.vmap(metric, (1, 1, None))(jnp.asarray(scores), jnp.asarray(y), weight)
+        return jnp.nanmean(each) + 0 * confusion_matrix(scores, y, weight).sum()
+
+    return measure
+
+
+@_over_targets
 def error(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
     """The mean 0-1 loss of the most probable class.
 
@@ -56,6 +74,7 @@ def error(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> F
     return empirical_risk(maximum_a_posteriori(scores) != y, weight)
 
 
+@_over_targets
 def log_loss(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
     """The mean of -log p(y | x).
 
@@ -66,6 +85,7 @@ def log_loss(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -
     return empirical_risk(losses.softmax(scores, y), weight)
 
 
+@_over_targets
 def brier(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
     """The mean of sum_c (p_c - [y = c])^2. With two classes, the second class's term alone.
 
@@ -79,17 +99,20 @@ def brier(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> F
 
 def confusion_matrix(
     scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None
-) -> Float[Array, "true predicted"]:
-    """The summed weight of each true class (row) and predicted class (column).
+) -> Float[Array, "*targets true predicted"]:
+    """The summed weight of each true class (row) and predicted class (column), for each target.
 
     >>> confusion_matrix(jnp.array([1.0, 1.0, 1.0]), jnp.array([0, 1, 1])).tolist()
     [[0.0, 1.0], [0.0, 2.0]]
     """
+    if jnp.asarray(y).ndim == 2:
+        return jax.vmap(confusion_matrix, (1, 1, None))(jnp.asarray(scores), jnp.asarray(y), weight)
     scores, y, weight = _rows(scores, y, weight)
     empty = jnp.zeros((scores.shape[1],) * 2, weight.dtype)
     return empty.at[y, maximum_a_posteriori(scores)].add(weight) + 0 * weight.sum()
 
 
+@_over_targets
 def balanced_error(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
     """The error within each class, averaged over the classes that occur.
 
@@ -100,17 +123,44 @@ def balanced_error(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = N
     return 1 - jnp.nanmean(jnp.diag(matrix) / matrix.sum(1))
 
 
+@_over_targets
 def f1(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
     """2 TP / (2 TP + FP + FN) of the second class. With more classes, its mean over those seen or predicted.
 
     >>> round(float(f1(jnp.array([1.0, 1.0, 1.0]), jnp.array([0, 1, 1]))), 4)
     0.8
     """
-    matrix = confusion_matrix(scores, y, weight)
-    each = 2 * jnp.diag(matrix) / (matrix.sum(0) + matrix.sum(1))
-    return each[1] if len(matrix) == 2 else jnp.nanmean(each)
+    twice_right, marked = _f1_terms(confusion_matrix(scores, y, weight))
+    return twice_right[1] / marked[1] if len(marked) == 2 else jnp.nanmean(twice_right / marked)
 
 
+def macro_f1(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
+    """The mean F1 of the targets, or classes, that are seen or predicted.
+
+    >>> float(macro_f1(jnp.array([[1.0, -1.0]]), jnp.array([[1, 1]])))
+    0.5
+    """
+    twice_right, marked = _f1_terms(confusion_matrix(scores, y, weight))
+    return jnp.nanmean(twice_right / marked) + 0 * marked.sum()
+
+
+def micro_f1(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
+    """The F1 of the counts summed over all targets. With one label a row, that is the accuracy.
+
+    >>> round(float(micro_f1(jnp.array([[1.0, -1.0]]), jnp.array([[1, 1]]))), 4)
+    0.6667
+    """
+    twice_right, marked = _f1_terms(confusion_matrix(scores, y, weight))
+    return twice_right.sum() / marked.sum()
+
+
+def _f1_terms(matrix: Array) -> tuple[Array, Array]:
+    """2 TP and 2 TP + FP + FN, of each class or of each target."""
+    terms = 2 * jnp.diagonal(matrix, axis1=-2, axis2=-1), matrix.sum(-1) + matrix.sum(-2)
+    return terms if matrix.ndim == 2 else (terms[0][:, 1], terms[1][:, 1])
+
+
+@_over_targets
 def auc(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
     """The area under the ROC curve: the chance that a positive outranks a negative, ties counting half.
 
@@ -127,6 +177,7 @@ def auc(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Flo
     return _each_against_the_rest(area, *_rows(scores, y, weight))
 
 
+@_over_targets
 def average_precision(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
     """The mean, over the positives, of the precision among the rows that score at least as high.
 

@@ -1,24 +1,25 @@
-"""What all smooth linear classifiers share: their parameters, and the call to the solver."""
+"""What all linear classifiers share: their parameters, and how their problem is put to a solver."""
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxclass.core.data import Data
-from jaxclass.core.folds import is_concrete
 from jaxclass.core.model import Info
-from jaxclass.core.views import as_view
+from jaxclass.core.settings import number
+from jaxclass.core.sparse import Sparse
+from jaxclass.core.views import Affine, as_view
 from jaxclass.functional import predictions
+from jaxclass.solvers.preconditioner import is_wide
 from jaxclass.solvers.problem import Loss, Problem
 from jaxclass.solvers.smooth import minimize
 
-TOLERANCE = 2e-5
-MAX_ITERATIONS = 1000
+_TOLERANCE = 2e-5  # Of an estimate of the gap.
+PROVEN_TOLERANCE = 5e-4  # Of a bound on it, which is looser than the gap itself.
 
 
 @jax.tree_util.register_dataclass
@@ -45,66 +46,87 @@ class Hyperplanes:
         return predictions.class_scores(h) if h.ndim == 1 else predictions.floor_absent(h, self.present)
 
 
-@functools.partial(jax.jit, static_argnames="loss")
-def fit_hyperplanes(
-    model: Any, loss: Loss, args: Any, data: Data, start: Hyperplanes | None
-) -> tuple[Hyperplanes, Info]:
-    """Minimize the mean loss + l2/2 |w|^2, with the `l2`, `tolerance` and `max_iterations` of `model`."""
-    X = as_view(data.X)
-    d, outputs = X.shape[1], 1 if data.n_classes == 2 else data.n_classes
-    present = data.class_totals() > 0
-    contested = present.sum() > 1  # One class alone would send b to infinity.
-    weight = jnp.asarray(data.weight, X.dtype)
+class Posed(NamedTuple):
+    """A model's problem, over the part of X that all lanes share. Empty sparse columns are left out."""
+
+    X: Any
+    problem: Problem
+    guess: Float[Array, "outputs stored+1"]
+    view: Affine
+    present: Bool[Array, " classes"]
+
+    @property
+    def contested(self) -> Array:
+        """With one class alone there is nothing to solve: b would go to infinity."""
+        return self.present.sum() > 1
+
+    def hyperplanes(self, theta: Array) -> Hyperplanes:
+        w, bias, used = theta[:, :-1].T, -theta[:, -1], getattr(self.view.base, "used", None)
+        if used is not None:
+            w = jnp.zeros((self.view.shape[1], len(theta)), w.dtype).at[used].set(w, unique_indices=True)
+        if len(theta) == 1:
+            lone_class = jnp.where(self.present[1], 1, -1) * predictions.ABSENT_LOG_ODDS
+            w, bias = w[:, 0], jnp.where(self.contested, bias[0], lone_class)
+        else:
+            bias = jnp.where(self.present, bias, -predictions.ABSENT_LOG_ODDS)
+        return Hyperplanes(w, bias, self.view.shift, self.present)
+
+
+def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
+    """The problem with the `l2`, `tolerance`, `max_iterations` and any `l1` of `model`."""
+    view, outputs = as_view(data.X), 1 if data.n_classes == 2 else data.n_classes
+    X, used, row_scale, l1 = view.base, slice(None), None, getattr(model, "l1", None)
+    if isinstance(X, Sparse):
+        used, row_scale = used if X.used is None else X.used, X.row_scale
+        X = dataclasses.replace(X.narrowed(), row_scale=None)
+    tolerance = model.tolerance
+    if tolerance is None:
+        tolerance = PROVEN_TOLERANCE if l1 is None and is_wide(X, row_scale) else _TOLERANCE
+    present, weight = data.class_totals() > 0, jnp.asarray(data.weight, X.dtype)
     problem = Problem(
         args=args,
         weight=weight / weight.sum(),
         l2=jnp.asarray(model.l2, X.dtype),
-        scale=X.scale.astype(X.dtype),
-        free=present[:outputs] & contested,
-        tolerance=jnp.asarray(model.tolerance, X.dtype),
+        scale=view.scale[used].astype(X.dtype),
+        free=present[:outputs] & (present.sum() > 1),
+        tolerance=jnp.asarray(tolerance, X.dtype),
         max_iterations=jnp.asarray(model.max_iterations, jnp.int32),
+        row_scale=row_scale,
+        l1=None if l1 is None else jnp.asarray(l1, X.dtype),
     )
-    if start is None:
-        guess = jnp.zeros((outputs, d + 1), X.dtype)
-    else:
-        guess = jnp.column_stack([start.w.reshape(d, outputs).T, -start.bias.reshape(outputs)]).astype(
-            X.dtype
-        )
-    solution = minimize(loss, X.base, problem, guess)
+    guess = jnp.zeros((outputs, X.shape[1] + 1), X.dtype)
+    if start is not None:
+        guess = jnp.column_stack([start.w.reshape(-1, outputs)[used].T, -start.bias.reshape(outputs)])
+    return Posed(X, problem, guess.astype(X.dtype), view, present)
 
-    w, bias = solution.theta[:, :-1].T, -solution.theta[:, -1]
-    if outputs == 1:
-        lone_class = jnp.where(present[1], 1, -1) * predictions.ABSENT_LOG_ODDS
-        w, bias = w[:, 0], jnp.where(contested, bias[0], lone_class)
-    else:
-        bias = jnp.where(present, bias, -predictions.ABSENT_LOG_ODDS)
-    failed = ~(jnp.isfinite(solution.objective) & jnp.isfinite(solution.theta).all() & (problem.l2 >= 0))
-    return Hyperplanes(w, bias, X.shift, present), Info(
-        converged=(solution.converged | ~contested) & ~failed,
-        failed=failed,
-        separable=solution.vanished & contested,
+
+@functools.partial(jax.jit, static_argnames="loss")
+def fit_hyperplanes(
+    model: Any, loss: Loss, args: Any, data: Data, start: Hyperplanes | None
+) -> tuple[Hyperplanes, Info]:
+    """Minimize the mean of a smooth loss, plus the penalties of `model`."""
+    posed = pose(model, args, data, start)
+    problem = posed.problem
+    solution = minimize(loss, posed.X, problem, posed.guess)
+    sound = jnp.isfinite(solution.objective) & jnp.isfinite(solution.theta).all() & (problem.l2 >= 0)
+    sound = sound if problem.l1 is None else sound & (problem.l1 >= 0)
+    return posed.hyperplanes(solution.theta), Info(
+        converged=(solution.converged | ~posed.contested) & sound,
+        failed=~sound,
+        separable=solution.vanished & posed.contested,
         iterations=solution.iterations,
         objective=solution.objective,
     )
 
 
-def solver_settings(l2: Any, tolerance: Any, max_iterations: Any) -> tuple[Any, Any, Any]:
-    """The three as plain numbers, refusing bad ones. Traced values pass unchecked."""
-
-    def checked(name: str, value: Any, kind: type) -> Any:
-        if not is_concrete(value):
-            return value
-        number = np.asarray(value)
-        if number.ndim:
-            raise ValueError(
-                f"{name} must be one number, but has shape {number.shape}; "
-                f"to try several, pass a list to jc.grid(..., {name}=[...])"
-            )
-        if number.dtype.kind not in "iuf" or not 0 <= number < np.inf or kind(number) != number:
-            noun = "whole" if kind is int else "finite"
-            raise ValueError(f"{name} must be a {noun} number, 0 or more, but is {value!r}")
-        return kind(number)
-
-    limit = checked("max_iterations", max_iterations, int)
-    limit = min(limit, 2**31 - 1) if isinstance(limit, int) else limit
-    return checked("l2", l2, float), checked("tolerance", tolerance, float), limit
+def solver_settings(l2: Any, l1: Any, tolerance: Any, max_iterations: Any) -> dict[str, Any]:
+    """The four as plain numbers, with the defaults that depend on whether there is an `l1`."""
+    default_l2, default_iterations = (1e-4, 1000) if l1 is None else (0.0, 20_000)
+    return {
+        "l2": number("l2", default_l2 if l2 is None else l2),
+        "l1": number("l1", l1),
+        "tolerance": number("tolerance", tolerance),
+        "max_iterations": number(
+            "max_iterations", default_iterations if max_iterations is None else max_iterations, whole=True
+        ),
+    }

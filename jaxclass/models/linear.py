@@ -11,16 +11,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data
+from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.model import Info, cannot_be_traced, model, path, static
 from jaxclass.functional import losses
-from jaxclass.models.hyperplanes import (
-    MAX_ITERATIONS,
-    TOLERANCE,
-    Hyperplanes,
-    fit_hyperplanes,
-    solver_settings,
-)
+from jaxclass.models.hyperplanes import Hyperplanes, fit_hyperplanes, solver_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +50,12 @@ class Linear:
     fixed: tuple[tuple[str, Any], ...] = static()
     traced: dict[str, Any] = dataclasses.field(default_factory=dict)
     l2: ArrayLike = path(1e-4)
-    tolerance: ArrayLike = TOLERANCE
-    max_iterations: ArrayLike = MAX_ITERATIONS
+    l1: ArrayLike | None = path(None)
+    tolerance: ArrayLike | None = None
+    max_iterations: ArrayLike = 1000
 
     def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
+        require_one_label(data, "linear")
         if data.n_classes != 2:
             raise ValueError(
                 f"linear() separates two classes, but the labels have {data.n_classes}; "
@@ -74,18 +70,19 @@ class Linear:
 
 def linear(
     loss: Callable[..., Array] = losses.logistic,
-    l2: ArrayLike = 1e-4,
+    l2: ArrayLike | None = None,
+    l1: ArrayLike | None = None,
     *,
-    tolerance: ArrayLike = TOLERANCE,
-    max_iterations: ArrayLike = MAX_ITERATIONS,
+    tolerance: ArrayLike | None = None,
+    max_iterations: ArrayLike | None = None,
     **loss_hyperparameters: Any,
 ) -> Linear:
-    """Minimize the mean of `loss(h, y, **loss_hyperparameters)` + l2/2 |w|^2, for two classes.
+    """Minimize the mean of `loss(h, y, **loss_hyperparameters)` + l2/2 |w|^2 + l1 |w|_1, for two classes.
 
     Args:
         loss: A JAX function of one example's prediction h and label y, which is +1 or -1. Its slope
             must be continuous. If it is not convex, the result is a local minimum.
-        l2, tolerance, max_iterations: As for `logistic`.
+        l2, l1, tolerance, max_iterations: As for `logistic`.
         loss_hyperparameters: Numbers are traced, so a grid over them compiles once.
 
     >>> import jaxclass as jc
@@ -99,7 +96,7 @@ def linear(
         raise TypeError(f"loss must be a function of (h, y), such as jc.losses.logistic, but is {loss!r}")
     name = getattr(loss, "__name__", "loss")
     if loss in (losses.hinge, losses.zero_one):
-        raise ValueError(f"linear() needs a smooth loss, and {name} is not; try jc.losses.squared_hinge")
+        raise ValueError(f"linear() needs a smooth loss, and {name} is not; try jc.svm()")
     if loss is losses.softmax:
         raise ValueError("the softmax loss is for more than two classes; use jc.logistic()")
     try:
@@ -109,4 +106,6 @@ def linear(
         raise TypeError(f"linear() cannot call {name}({call}): {mismatch}") from None
     fixed = {key: value for key, value in loss_hyperparameters.items() if cannot_be_traced(value)}
     traced = {key: value for key, value in loss_hyperparameters.items() if key not in fixed}
-    return Linear(loss, tuple(sorted(fixed.items())), traced, *solver_settings(l2, tolerance, max_iterations))
+    return Linear(
+        loss, tuple(sorted(fixed.items())), traced, **solver_settings(l2, l1, tolerance, max_iterations)
+    )

@@ -7,16 +7,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data
+from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.model import Info, model, path
 from jaxclass.functional import losses
-from jaxclass.models.hyperplanes import (
-    MAX_ITERATIONS,
-    TOLERANCE,
-    Hyperplanes,
-    fit_hyperplanes,
-    solver_settings,
-)
+from jaxclass.models.hyperplanes import Hyperplanes, fit_hyperplanes, solver_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,10 +40,12 @@ class _SoftmaxLoss:
 @model
 class Logistic:
     l2: ArrayLike = path(1e-4)
-    tolerance: ArrayLike = TOLERANCE
-    max_iterations: ArrayLike = MAX_ITERATIONS
+    l1: ArrayLike | None = path(None)
+    tolerance: ArrayLike | None = None
+    max_iterations: ArrayLike = 1000
 
     def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
+        require_one_label(data, "logistic")
         if data.n_classes == 2:
             return fit_hyperplanes(self, _LogLoss(), jnp.where(data.y == 1, 1.0, -1.0), data, start)
         present = data.class_totals() > 0
@@ -62,18 +58,24 @@ class Logistic:
 
 
 def logistic(
-    l2: ArrayLike = 1e-4, *, tolerance: ArrayLike = TOLERANCE, max_iterations: ArrayLike = MAX_ITERATIONS
+    l2: ArrayLike | None = None,
+    l1: ArrayLike | None = None,
+    *,
+    tolerance: ArrayLike | None = None,
+    max_iterations: ArrayLike | None = None,
 ) -> Logistic:
-    """Minimize the mean of log(1 + exp(-y h)) + l2/2 |w|^2, or the softmax loss past two classes.
+    """Minimize the mean of log(1 + exp(-y h)) + l2/2 |w|^2 + l1 |w|_1; softmax past two classes.
 
     Args:
-        l2: The penalty; scikit-learn's C is 1 / (l2 * n). A path: its values warm-start one another.
-        tolerance: Stop when the estimated gap to the optimum is this share of the objective.
-        max_iterations: Stop here in any case, flagged as not converged.
+        l2: By default 1e-4, or 0 beside an `l1`. scikit-learn's C is 1 / (l2 * n).
+        l1: Makes coefficients exactly 0. Both penalties are paths: their values warm-start one another.
+        tolerance: Stop when the estimated gap to the optimum is this share of the objective. By default
+            2e-5, or 5e-4 for wide sparse data, where the estimate is a proven bound.
+        max_iterations: Stop here in any case, flagged as not converged. By default 1000, or 20,000 with `l1`.
 
     >>> import jaxclass as jc
     >>> fitted = jc.fit(jc.logistic(l2=0.1), [[-1.0], [1.0]], ["no", "yes"])
     >>> round(float(fitted.params.w[0]), 2)
     1.63
     """
-    return Logistic(*solver_settings(l2, tolerance, max_iterations))
+    return Logistic(**solver_settings(l2, l1, tolerance, max_iterations))

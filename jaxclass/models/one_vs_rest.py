@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxclass.core.data import Data
-from jaxclass.core.model import Info, Model, fit_from, model, require_model
+from jaxclass.core.model import Info, Model, fit_from, model, require_model, summary
 
 
 @model
@@ -17,19 +17,16 @@ class OneVsRest:
     base: Model
 
     def fit(self, data: Data, key: Array, start: Any = None) -> tuple[Any, Info]:
+        if data.y.ndim == 2:
+            raise ValueError("for a matrix of labels, use jc.each_target(model), not one_vs_rest(model)")
+
         def against_the_rest(positive: Array, start: Any) -> tuple[Any, Info]:
             two_classes = data.replace(y=(data.y == positive).astype(data.y.dtype), n_classes=2)
             return fit_from(self.base, two_classes, jax.random.fold_in(key, positive), start)
 
         classes = jnp.arange(1 if data.n_classes == 2 else 0, data.n_classes)
         params, each = jax.vmap(against_the_rest)(classes, start)
-        return params, Info(
-            converged=jnp.all(each.converged),
-            failed=jnp.any(each.failed),
-            separable=jnp.any(each.separable),
-            iterations=jnp.max(each.iterations),
-            objective=jnp.sum(each.objective),
-        )
+        return params, summary(each)
 
     def apply(self, params: Any, X: Any) -> Float[Array, "n classes"]:
         scores = jax.vmap(lambda fitted: self.base.apply(fitted, X))(params)

@@ -11,7 +11,7 @@ from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model, require_model
 from jaxclass.functional.metrics import log_loss
-from jaxclass.selection.programs import class_scores, fit_checked
+from jaxclass.selection.programs import class_scores, fit_checked, score_shape
 
 
 def cv_loss(model: Model, data: Data, folds: Folds, seed: ArrayLike = 0, *, with_info: bool = False) -> Any:
@@ -40,7 +40,7 @@ def _cv_loss(model: Model, data: Data, folds: Folds, seed: Array) -> tuple[Array
     def one_fold(fold: Array) -> tuple[Array, Info]:
         training = data.replace(weight=data.weight * folds.training(fold))
         params, info = fit_checked(model, training, jax.random.fold_in(jax.random.key(seed), fold))
-        scores = class_scores(model, params, data.X, data.n_classes, training.class_totals() > 0)
+        scores = class_scores(model, params, data.X, score_shape(data), training.class_totals() > 0)
         loss = log_loss(scores, data.y, data.weight * folds.held_out(fold))
         return loss * jnp.where(info.failed, jnp.nan, 1), info
 

@@ -30,8 +30,8 @@ class Family:
     dtypes: list[np.dtype]
 
     def stacked(self, tile: np.ndarray) -> list[np.ndarray]:
-        """The leaves for a `[runs, steps]` array of candidates, each with only the axes it varies along."""
-        picks = {"constant": tile[0, 0], "run": tile[:, 0], "path": tile}
+        """The leaves for a `[runs, steps]` array of candidates, of length 1 where they do not vary."""
+        picks = {"constant": tile[:1, :1], "run": tile[:, :1], "path": tile}
         stacks = []
         for leaf, (role, dtype) in enumerate(zip(self.layout.roles, self.dtypes, strict=True)):
             values = np.array([self.leaves[index][leaf] for index in np.ravel(picks[role])], dtype)

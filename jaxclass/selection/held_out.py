@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import UNUSED, Folds
+from jaxclass.core.views import is_sparse
 
 _BLOCK_ENTRIES = 2**20  # Of X, gathered at a time for each fold.
 
@@ -20,8 +21,12 @@ class HeldOut:
     weight: np.ndarray
     block: int
     repeat: np.ndarray
-    scored_counts: np.ndarray  # [folds, classes]: rows of positive weight.
+    scored_counts: np.ndarray  # [folds, *targets, classes]: rows of positive weight.
     training_counts: np.ndarray
+
+    def sizes(self, counts: np.ndarray) -> np.ndarray:
+        """The rows of each fold, from its `scored_counts` or `training_counts`."""
+        return counts.sum(-1).reshape(len(counts), -1)[:, 0]
 
 
 def held_out(data: Data, folds: Folds) -> HeldOut:
@@ -34,14 +39,23 @@ def held_out(data: Data, folds: Folds) -> HeldOut:
     # The block comes from the mean size, which no seed changes, so that a new seed compiles nothing.
     mean_size = max(-(-len(row) // len(folds)), 1)
     blocks = -(-mean_size * int(np.prod(data.X.shape[1:])) // _BLOCK_ENTRIES)
-    block = -(-mean_size // blocks)
+    block = mean_size if is_sparse(data.X) else -(-mean_size // blocks)  # Sparse products take all rows.
     real = np.arange(-(-sizes.max() // block) * block) < sizes[:, None]
     rows = np.zeros(real.shape, np.int32)
     rows[real] = row
 
-    live, classes = weight > 0, data.n_classes
-    scored = np.bincount((fold * classes + y[row])[live[row]], minlength=len(folds) * classes)
-    scored = scored.reshape(len(folds), classes)
-    used = np.stack([np.bincount(y[live & (layer != UNUSED)], minlength=classes) for layer in ids])
+    live = weight > 0
+    scored = _count(fold[live[row]], y[row[live[row]]], len(folds), data.n_classes)
+    layer, row = np.nonzero(live & (ids != UNUSED))
+    used = _count(layer, y[row], len(ids), data.n_classes)
     repeat = np.asarray(folds.repeat)
     return HeldOut(rows, real, y[rows], weight[rows] * real, block, repeat, scored, used[repeat] - scored)
+
+
+def _count(part: np.ndarray, y: np.ndarray, parts: int, classes: int) -> np.ndarray:
+    """The rows of each class in each part, `[parts, *targets, classes]`."""
+    columns = y.reshape(len(y), -1 if y.size else 1).T
+    counts = [
+        np.bincount(part * classes + each, minlength=parts * classes).reshape(parts, -1) for each in columns
+    ]
+    return counts[0] if y.ndim == 1 else np.stack(counts, axis=1)

@@ -14,6 +14,7 @@ from jaxclass.core.views import Affine
 from jaxclass.functional.predictions import floor_absent
 from jaxclass.selection.compiling import host_program
 from jaxclass.selection.families import Layout
+from jaxclass.selection.sharing import sparing_vmap
 
 
 def fit_checked(model: Model, data: Data, key: Array, start: Any = None) -> tuple[Any, Info]:
@@ -25,35 +26,45 @@ def fit_checked(model: Model, data: Data, key: Array, start: Any = None) -> tupl
 
 
 def class_scores(
-    model: Model, params: Any, X: Any, n_classes: int, present: Bool[Array, " classes"] | None
-) -> Float[Array, "n classes"]:
-    """`apply`, refusing anything but class scores. Classes that training lacked get their fixed posterior."""
+    model: Model, params: Any, X: Any, shape: tuple[int, ...], present: Bool[Array, "*targets classes"] | None
+) -> Float[Array, "n *targets classes"]:
+    """`apply`, refusing anything but scores of `shape` a row. Absent classes get their fixed posterior."""
     scores = model.apply(params, X)
-    if isinstance(scores, Affine) or jnp.shape(scores) != (len(X), n_classes):
+    if isinstance(scores, Affine) or jnp.shape(scores) != (len(X), *shape):
         raise ValueError(
-            f"{type(model).__name__}.apply must give scores of shape [rows, {n_classes}], but for {len(X)} "
-            f"rows gave {jnp.shape(scores)}; a feature map needs a classifier after it, in jc.chain(...)"
+            f"{type(model).__name__}.apply must give scores of shape {(len(X), *shape)} for {len(X)} rows, "
+            f"but gave {jnp.shape(scores)}; a feature map needs a classifier after it, in jc.chain(...)"
         )
     scores = jnp.asarray(scores, jnp.promote_types(scores.dtype, jnp.float32))
     return scores if present is None else floor_absent(scores, present)
 
 
+def score_shape(data: Data) -> tuple[int, ...]:
+    return *data.y.shape[1:], data.n_classes
+
+
 def _over_lanes(
-    layout: Layout, shape: tuple[int, int], per_fold: Callable[[Any], Callable[[Model, Any], Any]]
-) -> Callable[[list[Array], Any, Any], Any]:
-    """Map `per_fold(fold)(model, lane)`, leaving unbatched whatever the lanes of an axis have in common."""
-    by_run = [None if role == "constant" else 0 for role in layout.roles]
-    by_step = [0 if role == "path" else None for role in layout.roles]
+    layout: Layout,
+    shape: tuple[int, int, int],
+    per_fold: Callable[[Any], Callable[[Model, Any], Any]],
+    leaves: list[Array],
+    folds: Any,
+    lanes: Any,
+) -> Any:
+    """Map `per_fold(fold)(model, lane)`. Whatever the lanes of an axis have in common has length 1 there."""
 
-    def one_fold(leaves: list[Array], fold: Any, lanes: Any) -> Any:
-        function = per_fold(fold)
+    def one_run(leaves: list[Array], lanes: Any) -> Any:
+        def one_fold(fold: Any, lanes: Any) -> Any:
+            function = per_fold(fold)
 
-        def one_lane(leaves: list[Array], lane: Any) -> Any:
-            return function(jax.tree.unflatten(layout.structure, leaves), lane)
+            def one_lane(leaves: list[Array], lane: Any) -> Any:
+                return function(jax.tree.unflatten(layout.structure, leaves), lane)
 
-        return jax.vmap(one_lane, (by_step, 0), axis_size=shape[1])(leaves, lanes)
+            return sparing_vmap(one_lane, shape[2])(leaves, lanes)
 
-    return jax.vmap(jax.vmap(one_fold, (None, 0, 0)), (by_run, None, 0), axis_size=shape[0])
+        return sparing_vmap(one_fold, shape[1])(folds, lanes)
+
+    return sparing_vmap(one_run, shape[0])(leaves, lanes)
 
 
 @host_program("layout", "shape", "balanced")
@@ -67,36 +78,37 @@ def fit_tile(
     start: Any,
     *,
     layout: Layout,
-    shape: tuple[int, int],
+    shape: tuple[int, int, int],
     balanced: bool,
 ) -> tuple[Any, Info]:
     """Every lane's parameters and Info."""
 
     def per_fold(fold: Array) -> Callable[[Model, Any], Any]:
         training = data.replace(weight=data.weight * folds.training(fold))
-        training = weigh_classes(training, class_factors, balanced)
+        if data.y.ndim == 1:  # EachTarget weighs each target's classes itself.
+            training = weigh_classes(training, class_factors, balanced)
         key = jax.random.fold_in(jax.random.key(seed), fold)
         return lambda model, start: fit_checked(model, training, key, start)
 
-    return _over_lanes(layout, shape, per_fold)(leaves, numbers, start)
+    return _over_lanes(layout, shape, per_fold, leaves, numbers, start)
 
 
-@host_program("layout", "shape", "n_classes")
+@host_program("layout", "shape", "row_shape")
 def score_tile(
     leaves: list[Array],
     params: Any,
     X: Any,
     rows: Int[Array, "folds block"],
-    present: Bool[Array, "folds classes"] | None,
+    present: Bool[Array, "folds *targets classes"] | None,
     *,
     layout: Layout,
-    shape: tuple[int, int],
-    n_classes: int,
-) -> Float[Array, "runs folds steps block classes"]:
+    shape: tuple[int, int, int],
+    row_shape: tuple[int, ...],
+) -> Float[Array, "runs folds steps block *targets classes"]:
     """Every lane's scores on one block of its fold's held-out rows."""
 
     def per_fold(fold: tuple[Array, Array | None]) -> Callable[[Model, Any], Any]:
         block = X[fold[0]]
-        return lambda model, params: class_scores(model, params, block, n_classes, fold[1])
+        return lambda model, params: class_scores(model, params, block, row_shape, fold[1])
 
-    return _over_lanes(layout, shape, per_fold)(leaves, (rows, present), params)
+    return _over_lanes(layout, shape, per_fold, leaves, (rows, present), params)

@@ -1,5 +1,6 @@
 """Metrics by name, and their values over the folds of one candidate."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,11 +31,13 @@ METRICS = {
         Metric("auc", metrics.auc, -1, True),
         Metric("average_precision", metrics.average_precision, -1, True),
         Metric("f1", metrics.f1, -1, True),
+        Metric("micro_f1", metrics.micro_f1, -1, True),
+        Metric("macro_f1", metrics.macro_f1, -1, True),
     )
 }
 
 
-def as_metric(metric: Any, n_classes: int) -> Metric:
+def as_metric(metric: Any, shape: tuple[int, ...]) -> Metric:
     """A metric by its name or function. The user's own function is a loss: lower is better."""
     for known in METRICS.values():
         if metric in (known.name, known.function):
@@ -44,7 +47,9 @@ def as_metric(metric: Any, n_classes: int) -> Metric:
     name = getattr(metric, "__name__", "metric")
     form = f"the metric {name} must be a JAX function of (scores, y, weight) that gives one number"
     try:
-        value = jax.eval_shape(metric, np.zeros((8, n_classes)), np.zeros(8, np.int32), np.ones(8))
+        value = jax.eval_shape(
+            metric, np.zeros((8, *shape)), np.zeros((8, *shape[:-1]), np.int32), np.ones(8)
+        )
     except (TypeError, IndexError) as problem:
         raise TypeError(form) from problem
     if getattr(value, "shape", None) != ():
@@ -52,15 +57,22 @@ def as_metric(metric: Any, n_classes: int) -> Metric:
     return Metric(f"my_{name}" if name in METRICS else name, metric)
 
 
+@functools.cache
+def for_each_target(metric: Metric) -> Metric:
+    """The metric of each target alone, as a vector. Micro- and macro-F1 are then plain F1."""
+    function = metrics.f1 if metric.name.endswith("cro_f1") else metric.function
+    return metric._replace(function=jax.vmap(function, (1, 1, None)))
+
+
 @host_program("functions")
 def _measure(scores: Array, y: Array, weight: Array, functions: tuple[Callable[..., Array], ...]) -> Array:
-    scores = jnp.where(weight[..., None] > 0, scores, 0)
+    scores = jnp.where(jnp.expand_dims(weight, range(2, scores.ndim)) > 0, scores, 0)
     return jnp.stack([jax.vmap(function)(scores, y, weight) for function in functions])
 
 
 def prepare_to_measure(chosen: list[Metric], table: HeldOut) -> None:
     """Start compiling the metrics fold by fold, so that they are ready when the first tile is."""
-    scores = np.broadcast_to(table.weight[..., None], (*table.rows.shape, table.scored_counts.shape[1]))
+    scores = np.broadcast_to(table.weight.dtype.type(0), (*table.rows.shape, *table.scored_counts.shape[1:]))
     compile_aside(_measure.trace(scores, table.y, table.weight, tuple(metric.function for metric in chosen)))
 
 
@@ -69,15 +81,14 @@ def measure(chosen: list[Metric], scores: np.ndarray, table: HeldOut, pooled: bo
     functions, arrays = tuple(metric.function for metric in chosen), (scores, table.y, table.weight)
     if not pooled:
         return np.array(_measure(*arrays, functions), float)
-    values = np.empty((len(chosen), len(scores)))
-    for repeat in np.unique(table.repeat):
-        rows = table.real & (table.repeat == repeat)[:, None]
-        values[:, table.repeat == repeat] = _measure(*(array[rows][None] for array in arrays), functions)
-    return values
+    repeats = np.unique(table.repeat)
+    masks = [table.real & (table.repeat == repeat)[:, None] for repeat in repeats]
+    values = [_measure(*(array[rows][None] for array in arrays), functions) for rows in masks]
+    return np.concatenate(values, axis=1, dtype=float)[:, np.searchsorted(repeats, table.repeat)]
 
 
 def unusable(scores: np.ndarray, table: HeldOut) -> np.ndarray:
     """For each fold, whether some held-out row's scores give no posterior. -inf alone masks a class."""
     if np.isfinite(scores).all():
         return np.zeros(len(scores), bool)
-    return (~np.isfinite(scores.max(-1)) & (table.weight > 0)).any(-1)
+    return (~np.isfinite(scores.max(-1)).reshape(*table.rows.shape, -1).all(-1) & (table.weight > 0)).any(-1)

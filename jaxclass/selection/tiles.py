@@ -1,6 +1,7 @@
 """The host loop: run a family's lanes in tiles that suit the device and fit in memory."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ import numpy as np
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
-from jaxclass.core.model import Info, is_model, takes_start
+from jaxclass.core.model import Info, Tiling, all_models, inner_models, takes_start
+from jaxclass.core.views import is_sparse
 from jaxclass.selection.compiling import compile_aside, working_bytes
 from jaxclass.selection.families import Family
 from jaxclass.selection.held_out import HeldOut
-from jaxclass.selection.programs import fit_tile, score_tile
+from jaxclass.selection.programs import fit_tile, score_shape, score_tile
 
 _MAX_FOLDS = 256
 
@@ -61,10 +63,13 @@ def _shape(family: Family, n_folds: int, lanes: int) -> Shape:
     return Shape(_even(len(family.runs), lanes // (folds * steps)), folds, steps)
 
 
-def _preferred_lanes(job: Job) -> int:
+def _tiling(job: Job, model: Any) -> Tiling:
     """Enough columns for fast matrix products, but few enough that most lanes get a warm start."""
-    lanes = 25 if job.data.n_classes == 2 else min(25, 100 // job.data.n_classes)
-    return max(lanes if jax.default_backend() == "cpu" else 4 * lanes, len(job.folds))
+    wishes = [inner._tiling(job.data) for inner in all_models(model) if hasattr(inner, "_tiling")]
+    lanes = 10 if is_sparse(job.data.X) else 25
+    lanes = wishes[0].lanes if wishes else min(lanes, 4 * lanes // job.data.n_classes)
+    lanes = max(lanes if jax.default_backend() == "cpu" else 4 * lanes, len(job.folds))
+    return Tiling(job.max_lanes or lanes, sum(wish.shared_bytes for wish in wishes))
 
 
 def _padded(items: Any, first: int, size: int) -> list[Any]:
@@ -73,9 +78,7 @@ def _padded(items: Any, first: int, size: int) -> list[Any]:
 
 def _can_warm_start(tree: Any) -> bool:
     """Whether some model in `tree` that wraps no other takes a start."""
-    inner = [
-        node for node in jax.tree.leaves(tree, lambda n: n is not tree and is_model(n)) if is_model(node)
-    ]
+    inner = inner_models(tree)
     return takes_start(tree) and (not inner or any(map(_can_warm_start, inner)))
 
 
@@ -84,10 +87,11 @@ class Tiles:
 
     def __init__(self, job: Job, family: Family) -> None:
         self.job, self.family = job, family
-        lanes = job.max_lanes or _preferred_lanes(job)
+        self._model = jax.tree.unflatten(family.layout.structure, family.leaves[family.runs[0][0]])
+        lanes, shared_bytes = _tiling(job, self._model)
         while True:
             self.shape = _shape(family, len(job.folds), lanes)
-            needed, lanes = self._compile(), math.prod(self.shape)
+            needed, lanes = self._compile() - (0 if job.strict else shared_bytes), math.prod(self.shape)
             if needed <= job.max_bytes or (lanes == 1 and not job.strict):
                 return
             if lanes == 1:
@@ -101,22 +105,21 @@ class Tiles:
         family, (runs, folds, steps) = self.family, self.shape
         leaves = family.stacked(np.full((runs, steps), family.runs[0][0]))
         numbers = np.arange(folds, dtype=np.int32)
-        static: dict[str, Any] = {"layout": family.layout, "shape": (runs, steps)}
-        model = jax.tree.unflatten(family.layout.structure, family.leaves[family.runs[0][0]])
+        static: dict[str, Any] = {"layout": family.layout, "shape": tuple(self.shape)}
 
-        def trace_fit(start: Any) -> Any:
-            return fit_tile.trace(
+        def trace_fit(start: Any) -> tuple[Any, Any]:
+            traced = fit_tile.trace(
                 *self._fit_inputs(leaves, numbers, start), balanced=self.job.balanced, **static
             )
+            return traced, jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), traced.out_info[0])
 
-        fitting = trace_fit(None)
-        params = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), fitting.out_info[0])
-        inputs = self._score_inputs(leaves, params, numbers, 0)
-        scoring = score_tile.trace(*inputs, n_classes=self.job.data.n_classes, **static)
-        compiling, self._no_guess = compile_aside(scoring), None
-        if len(family.runs[0]) > steps and _can_warm_start(model):
+        (fitting, params), self._no_guess = trace_fit(None), None
+        if len(family.runs[0]) > steps and _can_warm_start(self._model):
             self._no_guess = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
-            fitting = trace_fit(self._no_guess)
+            fitting, params = trace_fit(self._no_guess)
+        inputs = self._score_inputs(leaves, params, numbers, 0)
+        scoring = score_tile.trace(*inputs, row_shape=score_shape(self.job.data), **static)
+        compiling = compile_aside(scoring)
         self._fit, self._score = fitting.lower().compile(), compiling.result()
         return max(working_bytes(fitting, self._fit), working_bytes(scoring, self._score))
 
@@ -140,16 +143,14 @@ class Tiles:
             for first in range(0, len(paths[0]), steps):
                 tile = np.array([_padded(path, first, steps) for path in paths])
                 positions = np.vectorize(self.family.position)(tile)
-                results = self._run(tile, _extrapolate(trail, positions) if trail else None)
+                results = self._run(tile, _extrapolate(trail, positions, self._no_guess) if trail else None)
                 if self._no_guess is not None:
-                    trail = [
-                        *trail,
-                        *((positions[:, s], _at(results[0], np.s_[:, :, s])) for s in range(steps)),
-                    ]
+                    trail += [(positions[:, s], _take(results[0], 2, s)) for s in range(steps)]
                     trail = trail[-max(2, (steps + 3) // 2) :]
                 for run, path in enumerate(runs[top : top + height]):
                     for step, candidate in enumerate(path[first : first + steps]):
-                        yield Outcome(candidate, *_at(results, np.s_[run, :, step]))
+                        lanes = functools.partial(_candidate, run, step, len(self.job.folds))
+                        yield Outcome(candidate, *jax.tree.map(lanes, results))
 
     def _run(self, tile: np.ndarray, start: Any) -> tuple[Any, Info, np.ndarray]:
         """Parameters, Info and held-out scores of some candidates, over all folds."""
@@ -157,35 +158,51 @@ class Tiles:
         parts = []
         for first in range(0, count, self.shape.folds):
             numbers = np.array(_padded(range(count), first, self.shape.folds), np.int32)
-            guess = self._no_guess if start is None else _at(start, np.s_[:, numbers])
+            guess = start if start is None or self.shape.folds == count else _take(start, 1, numbers)
+            guess = self._no_guess if guess is None else jax.tree.map(_cut_like, guess, self._no_guess)
             params, info = self._fit(*self._fit_inputs(leaves, numbers, guess))
             blocks = [
                 np.asarray(self._score(*self._score_inputs(leaves, params, numbers, row)))
                 for row in range(0, table.rows.shape[1], table.block)
             ]
-            parts.append((*jax.device_get((params, info)), np.concatenate(blocks, axis=3)))
-        if len(parts) == 1:
+            parts.append((*jax.tree.map(np.asarray, (params, info)), np.concatenate(blocks, axis=3)))
+        return parts[0] if len(parts) == 1 else jax.tree.map(self._join_folds, *parts)
+
+    def _join_folds(self, *parts: np.ndarray) -> np.ndarray:
+        if parts[0].shape[1] == 1 and all(np.array_equal(part, parts[0]) for part in parts[1:]):
             return parts[0]
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1)[:, :count], *parts)
+        return np.concatenate(parts, axis=1)[:, : len(self.job.folds)]
 
 
-def _at(tree: Any, index: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
+def _take(tree: Any, axis: int, index: Any) -> Any:
+    """Index an axis of lanes and keep it. One of length 1 stands for all."""
+    index = (slice(None),) * axis + (slice(index, index + 1) if isinstance(index, int) else index,)
+    return jax.tree.map(lambda leaf: leaf if leaf.shape[axis] == 1 else leaf[index], tree)
 
 
-def _extrapolate(trail: list[tuple[np.ndarray, Any]], positions: np.ndarray) -> Any:
+def _cut_like(leaf: np.ndarray, form: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(leaf[tuple(map(slice, form.shape))], form.shape)
+
+
+def _candidate(run: int, step: int, folds: int, leaf: np.ndarray) -> np.ndarray:
+    leaf = leaf[run % leaf.shape[0], :, step % leaf.shape[2]]
+    return leaf if len(leaf) == folds else np.broadcast_to(leaf, (folds, *leaf.shape[1:]))
+
+
+def _extrapolate(trail: list[tuple[np.ndarray, Any]], positions: np.ndarray, form: Any) -> Any:
     """Guess the parameters at `positions` `[runs, steps]`, on the line through each fold's earlier fits."""
     (before, older), (last, newer) = trail[0], trail[-1]
     with np.errstate(divide="ignore", invalid="ignore"):
         reach = (positions - last[:, None]) / (last - before)[:, None]
     reach = np.clip(np.where(np.isfinite(reach), reach, 0), 0, 4)
 
-    def guess(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        old, new = old[:, :, None], new[:, :, None]
-        if new.dtype.kind != "f":
-            return np.repeat(new, reach.shape[1], axis=2)
+    def guess(old: np.ndarray, new: np.ndarray, form: np.ndarray) -> np.ndarray:
+        if new.dtype.kind != "f" or old is new or not reach.any():
+            return new
         factor = reach.reshape(len(reach), 1, -1, *[1] * (new.ndim - 3)).astype(new.dtype)
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.nan_to_num(new + factor * (new - old), posinf=0, neginf=0)
+            result = factor[:, :, : form.shape[2]] * (new - old)
+            result += new
+        return result if np.isfinite(result).all() else np.nan_to_num(result, posinf=0, neginf=0)
 
-    return jax.tree.map(guess, older, newer)
+    return jax.tree.map(guess, older, newer, form)

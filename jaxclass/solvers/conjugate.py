@@ -6,48 +6,19 @@ so it counts only if the preconditioner fits the lane's own rows and is still fr
 waits for the next round.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from jaxclass.solvers import preconditioner
+from jaxclass.solvers.batch import Batch, batch, dot, each
 from jaxclass.solvers.line_search import Point, line_search
-from jaxclass.solvers.problem import Loss, Problem, Solution, margins, per_coefficient, project
+from jaxclass.solvers.problem import Loss, Problem, Solution, project
 
 _FIRST_ROUND = 10  # Iterations. Each later round may take as many as all before it.
 _VANISHED = 1e-6  # Of the loss at theta = 0.
-_LARGEST_PENALTY = 1e30
-
-
-class _Lanes(NamedTuple):
-    """The problems with `scale` moved into the penalty, so that all act on the same X."""
-
-    loss: Loss
-    X: Array
-    problem: Problem
-    penalty: Float[Array, "lanes 1 d+1"]
-    tilt: Array | float
-
-    def risk(self, z: Array) -> Float[Array, " lanes"]:
-        return jnp.sum(self.problem.weight * jax.vmap(self.loss.value)(z, self.problem.args), -1)
-
-    def risk_and_residual(self, z: Array) -> tuple[Array, Array]:
-        risk, backward = jax.vjp(self.risk, z)
-        return risk, backward(jnp.ones_like(risk))[0]
-
-    def curvature(self, z: Array) -> Array:
-        each = self.problem.weight[:, None] * jax.vmap(self.loss.curvature)(z, self.problem.args)
-        return jnp.where(each > 0, each, 0)  # One lane's NaN must not reach what all share.
-
-    def regularizer(self, theta: Array) -> Float[Array, " lanes"]:
-        return _dot(self.penalty * theta / 2 - self.tilt, theta)
-
-    def gradient(self, theta: Array, residual: Array) -> Array:
-        for_w = (residual.reshape(-1, len(self.X)) @ self.X).reshape(*theta.shape[:2], -1)
-        for_loss = jnp.concatenate([for_w, residual.sum(-1, keepdims=True)], axis=-1)
-        return project(for_loss + self.penalty * theta - self.tilt, self.problem.free)
 
 
 class _Descent(NamedTuple):
@@ -68,59 +39,45 @@ class _Rounds(NamedTuple):
     unserved: Array  # Lanes that the last preconditioner did not fit.
 
 
-def _dot(a: Array, b: Array) -> Float[Array, " lanes"]:
-    return jnp.sum(a * b, (1, 2))
-
-
-def _each(per_lane: Array) -> Array:
-    return per_lane[:, None, None]
-
-
-def minimize_lanes(loss: Loss, X: Float[Array, "n d"], problem: Problem, start: Solution) -> Solution:
+def minimize_lanes(loss: Loss, X: Any, problem: Problem, start: Solution) -> Solution:
     """Solve every lane of `problem` over the one X."""
-    scale = per_coefficient(problem.scale, 1)
-    unscale = jnp.where(scale == 0, 0, 1 / scale)
-    penalty = jnp.minimum(_each(problem.l2) * unscale * unscale, _LARGEST_PENALTY)
-    penalty = jnp.where(scale == 0, _LARGEST_PENALTY, penalty).at[..., -1].set(0)
-    lanes = _Lanes(loss, X, problem, penalty, 0.0 if problem.tilt is None else problem.tilt * unscale)
-    at_zero = lanes.risk(jnp.zeros((*problem.free.shape, len(X)), X.dtype))
-
-    theta = project(start.theta * scale, problem.free)
+    lanes = batch(loss, X, problem)
+    at_zero, theta = lanes.risk_at_zero(), project(start.theta * lanes.scale, problem.free)
     everyone = jnp.ones_like(start.converged)
     solution = jax.lax.while_loop(
         lambda state: state.active.any(),
         lambda state: _round(lanes, at_zero, state),
         _Rounds(start._replace(theta=theta), everyone, ~everyone),
     ).solution
-    return solution._replace(theta=solution.theta * unscale)
+    return solution._replace(theta=solution.theta * lanes.unscale)
 
 
-def _round(lanes: _Lanes, at_zero: Array, state: _Rounds) -> _Rounds:
+def _round(lanes: Batch, at_zero: Array, state: _Rounds) -> _Rounds:
     problem, (before, active, unserved) = lanes.problem, state
-    z = margins(lanes.X, before.theta, problem.weight)
+    z = lanes.margins(before.theta)
     # A guess that is worse than no guess, or not finite, is dropped.
     good_start = lanes.risk(z) + lanes.regularizer(before.theta) <= at_zero
-    keep = _each(good_start | (before.iterations > 0))
+    keep = each(good_start | (before.iterations > 0))
     theta, z = jnp.where(keep, before.theta, 0), jnp.where(keep, z, 0)
 
     # Lanes that a mixture could not serve take turns to have the preconditioner made from their own rows.
     led = unserved.any()
     leader = led & (jnp.arange(len(active)) == jnp.argmax(unserved))
     members = jnp.where(led, leader, active)[:, None] & problem.free
-    penalty = lanes.penalty[:, 0, :-1]
-    built = preconditioner.build(lanes.X, lanes.curvature(z), penalty, members)
+    built = preconditioner.build(lanes, lanes.curvature(z), members)
     if built.trusted is None:
         trusted, taking_part = jnp.ones_like(active), active
     else:
         trusted = leader | jnp.all(built.trusted.T | ~problem.free, -1)
         taking_part = active & (trusted | ~led)
     allowed = jnp.minimum(
-        jnp.maximum(before.iterations, _FIRST_ROUND), problem.max_iterations - before.iterations
+        jnp.maximum(before.iterations, _FIRST_ROUND * (3 if built.whitener is None else 1)),
+        problem.max_iterations - before.iterations,
     )
     floor = jnp.where((problem.l2 == 0) & (at_zero > 0), _VANISHED * at_zero, -1)
-    end = _descend(lanes, built, theta, z, jnp.where(taking_part, allowed, 0), floor)
+    end = descend(lanes, built, theta, z, jnp.where(taking_part, allowed, 0), floor)
 
-    stale = preconditioner.is_stale(built, lanes.X, lanes.curvature(end.z), penalty) & problem.free
+    stale = preconditioner.is_stale(built, lanes, lanes.curvature(end.z)) & problem.free
     vanished = taking_part & (jnp.abs(end.point.value) <= floor)
     converged = end.close & trusted & ~stale.any(-1) & ~vanished
     stuck = trusted & (end.steps == 1) & (end.point.step == 0)
@@ -136,31 +93,32 @@ def _round(lanes: _Lanes, at_zero: Array, state: _Rounds) -> _Rounds:
     return _Rounds(after, active, active & ~trusted)
 
 
-def _descend(
-    lanes: _Lanes, built: preconditioner.Preconditioner, theta: Array, z: Array, allowed: Array, floor: Array
+def descend(
+    lanes: Batch, built: preconditioner.Preconditioner, theta: Array, z: Array, allowed: Array, floor: Array
 ) -> _Descent:
+    """Iterate until each lane is close, has taken its `allowed` steps, or has fallen to `floor`."""
     problem = lanes.problem
     tolerance = jnp.maximum(problem.tolerance, 1e3 * jnp.finfo(z.dtype).eps ** 2)
 
     def iterate(state: _Descent) -> _Descent:
         gradient = lanes.gradient(state.theta, state.point.residual)
         newton = project(built.solve(gradient), problem.free)
-        decrement = _dot(gradient, newton)
+        decrement = dot(gradient, newton)
         # Polak and Ribiere's rule, restarted whenever it would not lead downhill.
-        memory = (decrement - _dot(gradient, state.newton)) / state.decrement
-        downhill = memory * _dot(gradient, state.direction) < decrement / 2
-        direction = jnp.where(_each((memory > 0) & downhill), _each(memory) * state.direction, 0) - newton
+        memory = (decrement - dot(gradient, state.newton)) / state.decrement
+        downhill = memory * dot(gradient, state.direction) < decrement / 2
+        direction = jnp.where(each((memory > 0) & downhill), each(memory) * state.direction, 0) - newton
         usable = state.running & jnp.isfinite(decrement)
-        direction = jnp.where(_each(usable), direction, 0)
-        along = margins(lanes.X, direction, problem.weight)
+        direction = jnp.where(each(usable), direction, 0)
+        along = lanes.margins(direction)
 
         def evaluate(step: Array) -> Point:
-            theta = state.theta + _each(step) * direction
-            risk, residual = lanes.risk_and_residual(state.z + _each(step) * along)
-            slope = _dot(residual, along) + _dot(lanes.penalty * theta - lanes.tilt, direction)
+            theta = state.theta + each(step) * direction
+            risk, residual = lanes.risk_and_residual(state.z + each(step) * along)
+            slope = dot(residual, along) + dot(lanes.penalty * theta - lanes.tilt, direction)
             return Point(step, risk + lanes.regularizer(theta), slope, residual)
 
-        origin = state.point._replace(slope=_dot(gradient, direction))
+        origin = state.point._replace(slope=dot(gradient, direction))
         point = line_search(evaluate, origin, state.point.step, usable)
 
         # Newton's decrement, corrected by the step really taken. Many steps mean a poor preconditioner,
@@ -171,8 +129,8 @@ def _descend(
         close = state.running & (jnp.abs(gap) <= tolerance * jnp.abs(point.value))
         running = usable & ~close & (steps < allowed) & (point.step > 0) & (jnp.abs(point.value) > floor)
         return _Descent(
-            state.theta + _each(point.step) * direction,
-            state.z + _each(point.step) * along,
+            state.theta + each(point.step) * direction,
+            state.z + each(point.step) * along,
             point._replace(step=jnp.where(state.running, point.step, state.point.step)),
             direction,
             newton,

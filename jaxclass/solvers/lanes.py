@@ -41,6 +41,17 @@ def as_lane(solver: Callable[[Any, Any, Any, T], T], options: Any, shared: Any, 
     return jax.tree.unflatten(jax.tree.structure(start), [leaf[0] for leaf in results])
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def without_derivative(what: str, inputs: T) -> T:
+    """`inputs`, raising under `grad`, where a solver's result would otherwise have the derivative 0."""
+    return inputs
+
+
+@without_derivative.defjvp
+def _refuse(what: str, primals: Any, tangents: Any) -> Any:
+    raise TypeError(f"{what} has no derivative in jaxclass; a smooth loss with l2 has one")
+
+
 @functools.partial(jax.jit, static_argnames="call")
 def _run(*leaves: Array, call: _Call) -> list[Array]:
     with jax.default_matmul_precision("highest"):

@@ -13,11 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclass.core.sparse import Sparse
+from jaxclass.core.views import as_array
+from jaxclass.solvers.batch import Batch
+from jaxclass.solvers.diagonal import diagonal as hessian_diagonal
+
 T = TypeVar("T")
 
 _TINY = 1e-30
 _OWN_FACTOR_FLOPS = 2**27  # Up to this many multiply-adds, every lane can have its own factor.
 _MAX_FACTOR_WIDTH = 4096
+_MAX_SPARSE_WIDTH = 1024
 _MAX_ENTRIES = 2**26  # Of all the factors together, and of one sample of rows.
 _ALIKE = 4.0  # The ratio of diagonals within which a lane may judge convergence by a shared factor.
 _STALE = 8.0  # The loss of curvature in any one feature that calls for a new preconditioner.
@@ -39,18 +45,19 @@ class Preconditioner(NamedTuple):
     trusted: Bool[Array, "outputs lanes"] | None  # A shared whitener came from curvature like the lane's.
     doubt: Float[Array, "outputs lanes"]  # How many times it may understate a lane's gap.
     sample: Sample | None
-    centre: Float[Array, "outputs 1_or_lanes d"]
+    centre: Float[Array, "outputs 1_or_lanes d"] | None
 
     def solve(self, gradient: Float[Array, "lanes outputs d+1"]) -> Float[Array, "lanes outputs d+1"]:
         """Roughly the Hessian's inverse times `gradient`."""
         gradient = gradient.swapaxes(0, 1)
         for_w, for_c = gradient[..., :-1], gradient[..., -1:]
-        unit = jax.lax.rsqrt(self.diagonal)
-        w = (for_w - self.mean * for_c) * unit
-        if self.whitener is not None:
-            grouped = w.reshape(*self.whitener.shape[:2], -1, w.shape[-1])
-            w = ((self.whitener @ grouped.mT).mT @ self.whitener).reshape(w.shape)
-        w = w * unit
+        w = for_w - self.mean * for_c
+        if self.whitener is None:
+            w = w / self.diagonal
+        else:
+            unit = jax.lax.rsqrt(self.diagonal)
+            grouped = (w * unit).reshape(*self.whitener.shape[:2], -1, w.shape[-1])
+            w = ((self.whitener @ grouped.mT).mT @ self.whitener).reshape(w.shape) * unit
         c = for_c / self.total - jnp.sum(self.mean * w, -1, keepdims=True)
         return jnp.concatenate([w, c], axis=-1).swapaxes(0, 1)
 
@@ -60,13 +67,20 @@ class Preconditioner(NamedTuple):
         return jnp.sum(for_w**2 / jnp.maximum(penalty[..., :-1], _TINY), (1, 2)) / 2
 
 
+def is_wide(X: Any, row_scale: Array | None) -> bool:
+    """Whether X is sparse, and a factor would cost more than the iterations that it saves."""
+    return isinstance(X, Sparse) and (X.shape[1] > _MAX_SPARSE_WIDTH or row_scale is not None)
+
+
 def build(
-    X: Float[Array, "n d"],
-    curvature: Float[Array, "lanes outputs n"],
-    penalty: Float[Array, "lanes d"],
-    members: Bool[Array, "lanes outputs"],
+    batch: Batch, curvature: Float[Array, "lanes outputs n"], members: Bool[Array, "lanes outputs"]
 ) -> Preconditioner:
     """Precondition every lane. Only the `members` shape what is shared."""
+    X, penalty = batch.X, batch.penalty[:, 0, :-1]
+    if is_wide(X, batch.problem.row_scale):
+        total, mean, spread = (part.swapaxes(0, 1) for part in hessian_diagonal(batch, curvature))
+        size = jnp.maximum(penalty + spread, _TINY)
+        return Preconditioner(total, mean, size, None, None, _MOST_DOUBT + 0 * total[..., 0], None, None)
     (n, d), (lanes, outputs) = X.shape, members.shape
     m = min(n, max(3 * d, 2048), max(_MAX_ENTRIES // d, 1024))
     factored = d <= _MAX_FACTOR_WIDTH and outputs * d * d <= _MAX_ENTRIES
@@ -118,13 +132,16 @@ def build(
 
 
 def is_stale(
-    built: Preconditioner, X: Array, curvature: Float[Array, "lanes outputs n"], penalty: Array
+    built: Preconditioner, batch: Batch, curvature: Float[Array, "lanes outputs n"]
 ) -> Bool[Array, "lanes outputs"]:
     """Whether curvature has fallen so far that `built` now understates the distance to the optimum."""
+    X, penalty, centres = batch.X, batch.penalty[:, 0, :-1], built.centre
+    if centres is None:
+        return _STALE * curvature.sum(-1) < built.total[..., 0].T
 
     def for_output(output: Array) -> Array:
         rows, weight = _gather(X, curvature[:, output], jax.tree.map(lambda a: a[output], built.sample))
-        centre = built.centre[output]
+        centre = centres[output]
         _, diagonal = _moments(rows - centre[:, None], centre, weight, penalty)
         return jnp.any(_STALE * diagonal < built.diagonal[output], -1)
 
@@ -143,12 +160,17 @@ def _signs(shape: Any, dtype: Any) -> np.ndarray:
 
 def _reach(X: Array, curvature: Float[Array, " n"], ridge: Float[Array, " d"], m: int) -> Float[Array, " n"]:
     """Roughly each row's squared length in standardized features, from a few random projections."""
-    rows, weight = X[:: 2 * len(X) // m], curvature[:: 2 * len(X) // m]
+    rows, weight = as_array(X[:: 2 * len(X) // m]), curvature[:: 2 * len(X) // m]
     weight = weight / jnp.maximum(weight.sum(), _TINY)
     mean = weight @ rows
     unit = jax.lax.rsqrt(weight @ (rows - mean) ** 2 + ridge + (1e-3 * mean) ** 2)
     probes = unit * _signs((8, X.shape[1]), X.dtype)
-    return jnp.minimum(jnp.mean((probes @ X.T - (probes @ mean)[:, None]) ** 2, 0), 1 / _TINY)
+    return jnp.minimum(
+        jnp.mean(
+            (((X @ probes.T).T if isinstance(X, Sparse) else probes @ X.T) - (probes @ mean)[:, None]) ** 2, 0
+        ),
+        1 / _TINY,
+    )
 
 
 def _draw(curvature: Float[Array, " n"], reach: Array, m: int) -> Sample:
@@ -164,8 +186,8 @@ def _draw(curvature: Float[Array, " n"], reach: Array, m: int) -> Sample:
 
 def _gather(X: Array, curvature: Float[Array, "lanes n"], sample: Sample | None) -> tuple[Array, Array]:
     if sample is None:
-        return X, curvature
-    return X[sample.rows], curvature[:, sample.rows] * sample.multiplier
+        return as_array(X), curvature
+    return as_array(X[sample.rows]), curvature[:, sample.rows] * sample.multiplier
 
 
 def _moments(

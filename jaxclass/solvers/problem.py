@@ -1,14 +1,20 @@
-"""The problem that the smooth solver minimizes, and what it returns.
+"""The problem that the linear solvers minimize, and what they return.
 
 With theta = (w, c) of shape [outputs, d + 1], and margins z = (w * scale) X' + c of shape [outputs, n]:
 
-    J(theta) = sum_i weight_i loss(z_i) + l2/2 |w|^2 - tilt . theta
+    J(theta) = sum_i weight_i loss(z_i) + l2/2 |w|^2 + l1 |w|_1 - tilt . theta
+
+A `row_scale` multiplies the rows of X.
 """
 
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+from jaxclass.core.sparse import Sparse
+from jaxclass.core.views import multiply
+from jaxclass.functional import penalties
 
 
 class Loss(Protocol):
@@ -32,6 +38,8 @@ class Problem(NamedTuple):
     tolerance: Float[Array, ""]  # On the gap to the optimum, relative to J.
     max_iterations: Int[Array, ""]
     tilt: Float[Array, "outputs d+1"] | None = None
+    row_scale: Float[Array, " n"] | None = None
+    l1: Any = None
 
 
 class Solution(NamedTuple):
@@ -47,11 +55,12 @@ def starting_at(theta: Float[Array, "outputs d+1"]) -> Solution:
     return Solution(theta, jnp.zeros((), theta.dtype), jnp.zeros((), jnp.int32), no, no)
 
 
-def margins(X: Float[Array, "n d"], theta: Float[Array, "*outputs d+1"], weight: Array) -> Array:
+def margins(X: Any, theta: Float[Array, "*outputs d+1"], problem: Problem) -> Array:
     """w X' + c, but 0 on rows of weight 0, where no loss can then overflow."""
-    w = theta[..., :-1]
-    z = jnp.matmul(w.reshape(-1, w.shape[-1]), X.T, precision="highest").reshape(*w.shape[:-1], -1)
-    return jnp.where(weight[..., None, :] > 0, z + theta[..., -1:], 0)
+    w = theta[..., :-1].reshape(-1, X.shape[1])
+    z = (multiply(X, w.T).T if isinstance(X, Sparse) else multiply(w, X.T)).reshape(*theta.shape[:-1], -1)
+    z = z if problem.row_scale is None else z * problem.row_scale[..., None, :]
+    return jnp.where(problem.weight[..., None, :] > 0, z + theta[..., -1:], 0)
 
 
 def per_coefficient(for_w: Float[Array, "*lanes d"], for_c: float) -> Float[Array, "*lanes 1 d+1"]:
@@ -70,7 +79,6 @@ def project(theta: Float[Array, "*lanes outputs d+1"], free: Bool[Array, "*lanes
 
 def objective(loss: Loss, X: Array, problem: Problem, theta: Array) -> Float[Array, ""]:
     """J of one lane with no tilt, written plainly for automatic differentiation."""
-    z = margins(X, theta * per_coefficient(problem.scale, 1), problem.weight)
-    return jnp.sum(problem.weight * loss.value(z, problem.args)) + problem.l2 / 2 * jnp.sum(
-        theta[:, :-1] ** 2
-    )
+    z, w = margins(X, theta * per_coefficient(problem.scale, 1), problem), theta[:, :-1]
+    lasso = 0 if problem.l1 is None else problem.l1 * penalties.l1(w)
+    return jnp.sum(problem.weight * loss.value(z, problem.args)) + problem.l2 * penalties.l2(w) + lasso

@@ -1,4 +1,4 @@
-"""The smooth solver as a function of one lane: batched by `vmap`, differentiated implicitly."""
+"""A smooth loss's solver as a function of one lane: batched by `vmap`, differentiated implicitly."""
 
 import dataclasses
 import functools
@@ -6,27 +6,25 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
+from jaxclass.solvers import span
 from jaxclass.solvers.conjugate import minimize_lanes
-from jaxclass.solvers.lanes import as_lane
+from jaxclass.solvers.lanes import as_lane, without_derivative
 from jaxclass.solvers.problem import Loss, Problem, Solution, margins, objective, per_coefficient, starting_at
-from jaxclass.solvers.span import minimize_in_span, span_is_smaller
+from jaxclass.solvers.proximal import minimize_lasso
 
 
-def minimize(loss: Loss, X: Float[Array, "n d"], problem: Problem, start: Array) -> Solution:
+def minimize(loss: Loss, X: Any, problem: Problem, start: Array) -> Solution:
     """Minimize J from `start`. The minimizer and minimum are differentiable in X and in `problem`."""
-    solution = _solve(loss, X, problem, start)
+    if problem.l1 is None:
+        solution = span.solve(minimize_lanes, loss, X, problem, starting_at(start))
+    else:
+        if len(start) > 1:
+            X, problem = without_derivative("a softmax fit with an L1 penalty", (X, problem))
+        solution = as_lane(minimize_lasso, loss, X, problem, starting_at(start))
     theta, value = _optimum(loss, X, problem, solution.theta, solution.objective)
     return solution._replace(theta=theta, objective=value)
-
-
-def _solve(loss: Loss, X: Array, problem: Problem, start: Array) -> Solution:
-    if span_is_smaller(X):
-        # The span depends on the scale, so only lanes that share a scale can share it.
-        unscaled = problem._replace(scale=None)
-        return as_lane(minimize_in_span, loss, (X, problem.scale), unscaled, starting_at(start))
-    return as_lane(minimize_lanes, loss, X, problem, starting_at(start))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -39,6 +37,7 @@ def _optimum_jvp(loss: Loss, primals: Any, tangents: Any) -> Any:
     """The gradient stays 0 at the optimum, so H d(theta) = -d(gradient), with theta held fixed."""
     X, problem = primals[:2]
     theta, value = _optimum(loss, *primals)
+    moving = 1 if problem.l1 is None else (theta[0, :-1] != 0)  # Zeros stay zeros under a small change.
     J = jax.value_and_grad(functools.partial(objective, loss), argnums=2)
     _, (value_change, gradient_change) = jax.jvp(lambda *inputs: J(*inputs, theta), primals[:2], tangents[:2])
 
@@ -47,14 +46,17 @@ def _optimum_jvp(loss: Loss, primals: Any, tangents: Any) -> Any:
 
     def inverse_times(_: Any, vector: Array) -> Array:
         size = jnp.maximum(jnp.abs(vector).max(), jnp.finfo(vector.dtype).tiny)
-        z = margins(X, theta * per_coefficient(problem.scale, 1), problem.weight)
+        z = margins(X, theta * per_coefficient(problem.scale, 1), problem)
         quadratic = problem._replace(
             args=(z, problem.args),
             tilt=vector / size,
+            scale=problem.scale * moving,
+            l1=None,
             tolerance=jnp.minimum(problem.tolerance, 1e-8),
             max_iterations=jnp.maximum(problem.max_iterations, 1000),
         )
-        solution = _solve(_Quadratic(loss), X, quadratic, jnp.zeros_like(vector))
+        solve = span.solve if problem.l1 is None else as_lane
+        solution = solve(minimize_lanes, _Quadratic(loss), X, quadratic, starting_at(jnp.zeros_like(vector)))
         return jnp.where(solution.converged, solution.theta * size, jnp.nan)
 
     change = jax.lax.custom_linear_solve(hessian_times, -gradient_change, inverse_times, symmetric=True)

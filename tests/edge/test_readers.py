@@ -90,3 +90,13 @@ def test_public_sets(name, shape, test_rows, rarest):
     assert X.shape == shape
     assert X_test is None if test_rows is None else X_test.shape == (test_rows, shape[1])
     assert np.unique(y, return_counts=True)[1].min() == rarest
+
+
+def test_several_labels_a_row(tmp_path):
+    paths = write(tmp_path, "a", b"0,3 1:1\n 2:1\n"), write(tmp_path, "b", b"1 1:1\n")
+    _, y, _, y_test = jc.read_libsvm(*paths, multilabel=True)
+    assert (y.tolist(), y_test.tolist()) == ([[1, 0, 0, 1], [0, 0, 0, 0]], [[0, 1, 0, 0]])
+    with pytest.raises(ValueError, match="multilabel=True"):
+        jc.read_libsvm(paths[0])
+    with pytest.raises(ValueError, match="one is -1"):
+        jc.read_libsvm(write(tmp_path, "c", b"-1,2 1:1\n"), multilabel=True)

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer
+from sklearn.metrics import f1_score
+from sklearn.preprocessing import MinMaxScaler
 
 import jaxclass as jc
 from benchmarks.optimum import Optimum
@@ -42,3 +44,45 @@ def test_mnist_softmax():
     assert np.mean(cv.refit().predict(X_test) != y_test) <= 0.077
     optimum = Optimum(workload, X, y, np.asarray(cv.folds.ids[0]), tolerance=1e-12)
     assert optimum.gap(*workload.hyperplanes(cv)) < 1e-4
+
+
+@pytest.mark.real_data
+def test_rcv1():
+    X, y, X_test, y_test = real("rcv1")
+    cv = jc.cross_validate(jc.grid(jc.logistic, l2=np.logspace(-2, -7, 20)), X, y)
+    assert cv.converged.all()
+    assert np.mean(cv.refit().predict(X_test) == y_test) >= 0.963
+
+
+@pytest.mark.real_data
+@pytest.mark.filterwarnings("ignore:These targets")
+def test_rcv1_topics():
+    X, y, X_test, y_test = real("rcv1_topics")
+    grid = jc.grid(jc.svm, loss="squared_hinge", l2=np.logspace(-3, -5, 3))
+    cv = jc.cross_validate(grid, X, y, metric="micro_f1")
+    assert f1_score(y_test, cv.refit().predict(X_test), average="micro") >= 0.72
+
+
+@pytest.mark.real_data
+def test_newsgroups_from_raw_posts():
+    X, y, X_test, y_test = real("newsgroups")
+    fitted = jc.fit(jc.chain(jc.tfidf(), jc.svm(1e-4, loss="squared_hinge")), X, y)
+    assert np.mean(fitted.predict(X_test) == y_test) >= 0.85
+    assert "hockey" in fitted.top_words(5)["rec.sport.hockey"]
+
+
+@pytest.mark.real_data
+def test_svmguide1():
+    X, y, X_test, y_test = real("svmguide1")
+    scaler = MinMaxScaler((-1, 1)).fit(X.toarray())
+    fitted = jc.fit(jc.kernel_svm(l2=1 / (2 * len(y)), gamma=2), scaler.transform(X.toarray()), y)
+    assert np.mean(fitted.predict(scaler.transform(X_test.toarray())) == y_test) == pytest.approx(
+        0.96875, abs=1e-3
+    )
+
+
+@pytest.mark.real_data
+def test_mnist_rbf():
+    X, y, X_test, y_test = real("mnist")
+    fitted = jc.fit(jc.kernel_svm(l2=1e-5, gamma=0.02), X[:10_000], y[:10_000])
+    assert np.mean(fitted.predict(X_test) != y_test) <= 0.033

@@ -1,0 +1,58 @@
+"""Weighted sums over the rows of a view, none of which copies it."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclass.core.sparse import Sparse
+from jaxclass.core.views import Affine, multiply
+
+_BLOCK_ENTRIES = 2**16  # Each lane centres this much of X at a time.
+
+
+def sum_over_blocks(
+    X: Float[Array, "n d"], share: Float[Array, " n"], term: Callable[[Array, Array], Array], size: int
+) -> Array:
+    """The sum of `term(rows, their shares)` over blocks of `size` rows."""
+    n, size = len(X), min(len(X), size)
+    if size == n:
+        return term(X, share)
+
+    def add_block(index: Array | int, total: Array) -> Array:
+        first = jnp.minimum(index * size, n - size)  # The last block overlaps the one before it.
+        weight = jax.lax.dynamic_slice_in_dim(share, first, size) * (first + jnp.arange(size) >= index * size)
+        return total + term(jax.lax.dynamic_slice_in_dim(X, first, size), weight)
+
+    shape = jax.eval_shape(term, X[:size], share[:size])
+    return jax.lax.fori_loop(0, -(-n // size), add_block, jnp.zeros(shape.shape, shape.dtype))
+
+
+def moments(X: Affine, weight: Float[Array, " n"]) -> tuple[Float[Array, " d"], Float[Array, " d"]]:
+    """The mean and variance of each column of `X.base`. A variance that is only rounding error is 0."""
+    share, eps = (weight / weight.sum()).astype(X.dtype), jnp.finfo(X.dtype).eps
+    rough = multiply(share, X.base)
+    if isinstance(X.base, Sparse):
+        square = share @ X.base.map(jnp.square)
+        return rough, jnp.where(square - rough**2 > 100 * eps * square, square - rough**2, 0)
+
+    def about_rough(rows: Array, share: Array) -> Array:
+        return multiply(share, jnp.stack([rows - rough, (rows - rough) ** 2]))
+
+    correction, square = sum_over_blocks(X.base, share, about_rough, max(_BLOCK_ENTRIES // X.shape[1], 16))
+    mean, variance = rough + correction, square - correction**2
+    return mean, jnp.where(variance > (4 * eps * mean) ** 2, variance, 0)
+
+
+def total_variance(X: Affine, weight: Float[Array, " n"]) -> Float[Array, ""]:
+    """The summed variance of the columns of X, or 1 if none varies."""
+    total = jnp.sum((jnp.sqrt(moments(X, weight)[1]) * X.scale) ** 2)
+    return jnp.where(total > 0, total, 1)
+
+
+def squared_lengths(X: Affine) -> Float[Array, " n"]:
+    """|x|^2 of each row."""
+    if not isinstance(X.base, Sparse):
+        return jnp.sum((X.base * X.scale + X.shift) ** 2, 1)
+    return X.base.map(jnp.square) @ X.scale**2 + X.base @ (2 * X.scale * X.shift) + jnp.sum(X.shift**2)

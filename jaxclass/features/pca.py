@@ -1,0 +1,92 @@
+"""Project onto the directions in which the training rows vary most."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclass.core.data import Data
+from jaxclass.core.folds import require_count
+from jaxclass.core.model import Info, model, static
+from jaxclass.core.moments import moments, sum_over_blocks
+from jaxclass.core.views import Affine, as_view, is_sparse, multiply
+
+_MAX_COVARIANCE_WIDTH = 1024
+_MAX_ITERATIONS = 500
+
+
+class Components(NamedTuple):
+    origin: Float[Array, " d"]  # With `offset`, the mean, kept in two parts as by `standardize`.
+    offset: Float[Array, " d"]
+    directions: Float[Array, "d k"]
+    variances: Float[Array, " k"]
+
+
+@model
+class Pca:
+    k: int = static(2)
+
+    def fit(self, data: Data, key: Array) -> tuple[Components, Info]:
+        X = as_view(data.X)
+        if min(X.shape) < self.k:
+            raise ValueError(f"pca(k={self.k}) needs {self.k} rows and features, but X has shape {X.shape}")
+        share, (mean, variance) = (data.weight / data.weight.sum()).astype(X.dtype), moments(X, data.weight)
+        centred = Affine(X.base, X.scale, -mean * X.scale)
+        if is_sparse(X) or X.shape[1] > _MAX_COVARIANCE_WIDTH:
+            variances, directions, info = _iterate(centred, share, self.k)
+        else:
+
+            def scatter(rows: Array, share: Array) -> Array:
+                rows = (rows - mean) * X.scale * jnp.sqrt(share)[:, None]
+                return multiply(rows.T, rows)
+
+            variances, directions = _leading(sum_over_blocks(X.base, share, scatter, 2048), self.k)
+            info = Info()
+        # A direction with no variance is arbitrary, so it is dropped. The rest get a definite sign.
+        noise = 100 * jnp.finfo(X.dtype).eps * multiply(variance * X.scale**2, directions**2)
+        real = variances > noise
+        sign = jnp.sign(directions[jnp.abs(directions).argmax(0), jnp.arange(self.k)])
+        return Components(X.shift, mean * X.scale, directions * sign * real, variances * real), info
+
+    def apply(self, params: Components, X: Any) -> Float[Array, "n k"]:
+        return (as_view(X) - params.origin - params.offset) @ params.directions
+
+
+def _leading(covariance: Array, k: int) -> tuple[Array, Array]:
+    variances, directions = jnp.linalg.eigh(covariance)
+    return variances[::-1][:k], directions[:, ::-1][:, :k]
+
+
+def _iterate(X: Affine, share: Array, k: int) -> tuple[Array, Array, Info]:
+    """Subspace iteration, with spare directions to speed it. It only multiplies by X."""
+    size, eps = min(2 * k + 10, X.shape[1]), jnp.finfo(X.dtype).eps
+
+    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        basis = jnp.linalg.qr(state[0])[0]
+        image = ((share[:, None] * (X @ basis)).T @ X).T
+        variances, turn = _leading(multiply(basis.T, image), size)
+        directions, image = multiply(basis, turn[:, :k]), multiply(image, turn)
+        miss = jnp.linalg.norm(image[:, :k] - directions * variances[:k], axis=0)
+        close = jnp.all(miss <= eps ** (2 / 3) * variances[:k] + 20 * eps * variances[0])
+        return image, variances[:k], directions, close, state[-1] + 1
+
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        return ~state[3] & (state[4] < _MAX_ITERATIONS) & jnp.isfinite(state[1]).all()
+
+    guess = jax.random.normal(jax.random.key(0), (X.shape[1], size), X.dtype)
+    start = guess, jnp.zeros(k, X.dtype), guess[:, :k], jnp.array(False), jnp.int32(0)
+    _, variances, directions, close, count = jax.lax.while_loop(unfinished, improve, start)
+    return variances, directions, Info(converged=close, iterations=count)
+
+
+def pca(k: int = 2) -> Pca:
+    """x -> its coordinates, about the mean, along the k leading principal components of the training rows.
+
+    >>> import jax, jaxclass as jc
+    >>> params, _ = jc.pca(1).fit(jc.data([[0, 0], [3, 4], [6, 8]], [0, 1, 1]), jax.random.key(0))
+    >>> [round(float(value), 3) for value in params.directions[:, 0]]
+    [0.6, 0.8]
+    """
+    require_count("k", k, 1)
+    return Pca(int(k))

@@ -1,0 +1,136 @@
+"""Kernels k(a, b) = phi(a).phi(b), between all rows of A `[n, d]` and of B `[m, d]`, as `[n, m]`."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from jaxclass.core.folds import require_count
+from jaxclass.core.model import cannot_be_traced
+from jaxclass.core.moments import squared_lengths, total_variance
+from jaxclass.core.views import Affine, as_array, as_view, is_sparse, multiply
+
+__all__ = ["linear", "polynomial", "rbf"]
+
+
+def linear(A: Any, B: Any) -> Float[Array, "n m"]:
+    """a.b
+
+    >>> linear(jnp.array([[1.0, 2.0]]), jnp.array([[3.0, 1.0]])).tolist()
+    [[5.0]]
+    """
+    if is_sparse(B):
+        return multiply(B, as_array(A).T).T
+    if isinstance(B, Affine):  # The scale goes onto A, so that a large B is not copied.
+        A = as_array(A)
+        return multiply(A * B.scale, B.base.T) + multiply(A, B.shift)[:, None]
+    return multiply(A if isinstance(A, Affine) else jnp.asarray(A), jnp.asarray(B).T)
+
+
+def polynomial(A: Any, B: Any, gamma: ArrayLike = 1.0, degree: int = 3, constant: ArrayLike = 1.0) -> Array:
+    """(gamma a.b + constant)^degree
+
+    >>> polynomial(jnp.array([[2.0]]), jnp.array([[1.0]]), degree=2).tolist()
+    [[9.0]]
+    """
+    return (gamma * linear(A, B) + constant) ** degree
+
+
+def rbf(A: Any, B: Any, gamma: ArrayLike = 1.0) -> Float[Array, "n m"]:
+    """exp(-gamma |a - b|^2)
+
+    >>> round(float(rbf(jnp.array([[0.0]]), jnp.array([[2.0]]), 0.25)[0, 0]), 4)
+    0.3679
+    """
+    A, B = as_view(A), as_view(B)
+    distance = squared_lengths(A)[:, None] + squared_lengths(B) - 2 * linear(A, B)
+    return jnp.exp(-jnp.multiply(gamma, jnp.maximum(distance, 0)))
+
+
+_BY_NAME: dict[str, Callable[..., Array]] = {"rbf": rbf, "polynomial": polynomial, "linear": linear}
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """The static part of a model's kernel: its function, and the settings that cannot be traced."""
+
+    function: Callable[..., Array]
+    fixed: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def takes_gamma(self) -> bool:
+        return "gamma" in inspect.signature(self.function).parameters
+
+    def gamma(self, given: Any, X: Affine, weight: Array) -> Array:
+        """`given`, or by default 1 over the total variance of the training rows."""
+        if given is None:
+            given = 1 / total_variance(X, weight) if self.takes_gamma else 1
+        return jnp.asarray(given, X.dtype)
+
+    def settings(self, traced: dict[str, Any], gamma: Array) -> dict[str, Any]:
+        return traced | {"gamma": gamma} if self.takes_gamma else traced
+
+    def about(self, X: Affine, training: Affine) -> Affine:
+        """X less any large offset of the training rows, if the kernel depends only on differences."""
+        return X - training.shift if self.function is rbf else X
+
+    def finite(self, A: Array, B: Any, settings: dict[str, Any]) -> Float[Array, "n m"]:
+        """With overflow clipped: a row of weight 0 may be wild, and is only ever multiplied by 0."""
+        return jnp.clip(self(A, B, settings), -1e30, 1e30)
+
+    def __call__(self, A: Array, B: Any, settings: dict[str, Any]) -> Float[Array, "n m"]:
+        def function(A: Any, B: Any) -> Array:
+            with jax.default_matmul_precision("highest"):
+                return self.function(A, B, **dict(self.fixed), **settings)
+
+        if self.function in _BY_NAME.values():
+            return function(A, B)
+        d = A.shape[1]
+        try:
+            on_matrices = jax.eval_shape(
+                function, *(jax.ShapeDtypeStruct((d + k, d), A.dtype) for k in (1, 2))
+            ).shape == (d + 1, d + 2)
+        except (TypeError, ValueError):  # A function of two vectors; its own errors come up again below.
+            on_matrices = False
+        result = (function if on_matrices else jax.vmap(jax.vmap(function, (None, 0)), (0, None)))(
+            A, as_array(B)
+        )
+        if jnp.shape(result) != (len(A), len(B)):
+            raise ValueError("a kernel must give one number for two rows, or [n, m] for [n, d] and [m, d]")
+        return result.astype(A.dtype)
+
+
+def resolve(kernel: Any, gamma: Any, settings: dict[str, Any]) -> tuple[Kernel, dict[str, Any]]:
+    """A kernel by name or function, with its settings checked and split into the fixed and the traced."""
+    function = (
+        _BY_NAME.get("polynomial" if kernel == "poly" else kernel) if isinstance(kernel, str) else kernel
+    )
+    if not callable(function):
+        raise ValueError(f"kernel must be one of {', '.join(_BY_NAME)}, or a function, but is {kernel!r}")
+    fixed = {name: value for name, value in settings.items() if name == "degree" or cannot_be_traced(value)}
+    made = Kernel(function, tuple(sorted(fixed.items())))  # pyright: ignore[reportArgumentType]
+    try:
+        inspect.signature(function).bind("A", "B", **settings, **({"gamma": 1} if made.takes_gamma else {}))
+    except TypeError as mismatch:
+        raise TypeError(
+            f"the kernel {getattr(function, '__name__', '')} cannot be called: {mismatch}"
+        ) from None
+    if gamma is not None and not made.takes_gamma:
+        raise ValueError(
+            f"gamma was given, but the kernel {getattr(function, '__name__', '')} has no such setting"
+        )
+    if function is polynomial:
+        require_count("degree", settings.get("degree", 3), 1)
+    return made, {name: value for name, value in settings.items() if name not in fixed}
+
+
+def in_blocks(function: Callable[[Array], Array], n: int, most: int) -> Array:
+    """`function(row numbers)` over blocks of rows, joined. The last row is repeated to fill the last block."""
+    blocks = -(-n // most)
+    rows = jnp.minimum(jnp.arange(blocks * -(-n // blocks)), n - 1).reshape(blocks, -1)
+    return function(rows[0]) if blocks == 1 else jax.lax.collapse(jax.lax.map(function, rows), 0, 2)

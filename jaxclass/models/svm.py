@@ -1,0 +1,169 @@
+"""Linear support-vector machines: the soft margin and the hard one."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from jaxclass.core.data import Data, require_one_label
+from jaxclass.core.model import Info, model, path, static, summary
+from jaxclass.core.moments import total_variance
+from jaxclass.core.settings import number
+from jaxclass.core.views import as_view, multiply
+from jaxclass.functional import losses
+from jaxclass.models.hyperplanes import PROVEN_TOLERANCE, Hyperplanes, pose
+from jaxclass.models.linear import Linear
+from jaxclass.solvers import span
+from jaxclass.solvers.lanes import without_derivative
+from jaxclass.solvers.multipliers import balance, minimize_hinge, uncertified
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Margins(Hyperplanes):
+    """Hyperplanes with each row's multiplier, `[n]` or `[n, classes]`, which is 0 beyond the margin."""
+
+    multipliers: Float[Array, "n *classes"]
+
+    @property
+    def margin(self) -> Float[Array, "*classes"]:
+        """1 / |w|: the distance from the hyperplane to where y h = 1."""
+        return 1 / jnp.linalg.norm(self.w, axis=self.origin.ndim - 1)
+
+    @property
+    def support(self) -> np.ndarray:
+        """The numbers of the rows that hold some hyperplane in place. It is not for use under `jit`."""
+        held = np.moveaxis(np.asarray(self.multipliers) > 0, self.origin.ndim - 1, 0)
+        return np.flatnonzero(held.reshape(len(held), -1).any(1))
+
+
+def _against_the_rest(
+    fit_two: Callable[[Data, Margins | None], tuple[Margins, Info]], data: Data, start: Margins | None
+) -> tuple[Margins, Info]:
+    require_one_label(data, "an SVM")
+    if data.n_classes == 2:
+        return fit_two(data, start)
+
+    def one(positive: Array, start: Margins | None) -> tuple[Margins, Info]:
+        return fit_two(data.replace(y=(data.y == positive).astype(data.y.dtype), n_classes=2), start)
+
+    axes: Any = Margins(-1, -1, None, -1, -1)  # pyright: ignore[reportArgumentType]
+    over_classes = jax.vmap(one, (0, None if start is None else axes), (axes, 0))
+    params, each = over_classes(jnp.arange(data.n_classes), start)
+    return dataclasses.replace(params, present=params.present[1]), summary(each)
+
+
+@functools.partial(jax.jit, static_argnames="hard")
+def _fit_hinge(model: "Svm", data: Data, start: Margins | None, hard: bool) -> tuple[Margins, Info]:
+    posed = pose(model, jnp.where(data.y == 1, 1, -1).astype(as_view(data.X).dtype), data, start)
+    X, problem = without_derivative("a fit of the hinge loss or the hard margin", (posed.X, posed.problem))
+    multipliers = jnp.zeros(len(X), X.dtype) if start is None else start.multipliers.astype(X.dtype)
+    found = span.solve(minimize_hinge, hard, X, problem, uncertified(posed.guess, multipliers))
+    failed = found.inseparable | ~(jnp.isfinite(found.theta).all() & (problem.l2 > 0))
+    return Margins(**vars(posed.hyperplanes(found.theta)), multipliers=found.multipliers), Info(
+        converged=(found.converged | ~posed.contested) & ~failed,
+        failed=failed,
+        iterations=found.iterations,
+        objective=jnp.where(posed.contested, found.objective, 0),
+        gap=jnp.where(posed.contested, found.gap, 0),
+        inseparable=found.inseparable,
+    )
+
+
+@jax.jit
+def _fit_squared(model: "Svm", data: Data, start: Margins | None) -> tuple[Margins, Info]:
+    smooth = Linear(losses.squared_hinge, (), {}, model.l2, None, model.tolerance, model.max_iterations)
+    planes, info = smooth.fit(data, jax.random.key(0), start)
+    y, share = jnp.where(data.y == 1, 1, -1), data.weight / data.weight.sum()
+    multipliers = jnp.where(share > 0, 2 * losses.hinge(planes.scores(data.X)[:, 1], y), 0)
+    mass = balance(y, share * multipliers)
+    pull = multiply(y * mass, as_view(data.X) - planes.origin)
+    dual = jnp.sum(mass - mass**2 / jnp.where(share > 0, 4 * share, 1)) - jnp.sum(pull**2) / (2 * model.l2)
+    gap = jnp.where(planes.present.all(), 1 - dual / info.objective, 0)
+    return Margins(**vars(planes), multipliers=multipliers), dataclasses.replace(info, gap=gap)
+
+
+@model
+class Svm:
+    l2: ArrayLike = path(1e-4)
+    squared: bool = static(False)
+    tolerance: Any = PROVEN_TOLERANCE
+    max_iterations: ArrayLike = 5000
+
+    def fit(self, data: Data, key: Array, start: Margins | None = None) -> tuple[Margins, Info]:
+        fit_two = _fit_squared if self.squared else functools.partial(_fit_hinge, hard=False)
+        return _against_the_rest(functools.partial(fit_two, self), data, start)
+
+    def apply(self, params: Margins, X: Any) -> Float[Array, "n classes"]:
+        return params.scores(X)
+
+
+@model
+class HardMarginSvm:
+    tolerance: ArrayLike = 1e-4
+    max_iterations: ArrayLike = 5000
+
+    def fit(self, data: Data, key: Array) -> tuple[Margins, Info]:
+        # A row either binds the hyperplane or does not exist. This l2 only sets the solver's units.
+        data = data.replace(weight=(data.weight > 0).astype(data.weight.dtype))
+        l2 = 1e-2 * total_variance(as_view(data.X), data.weight) / data.weight.sum()
+        settings = Svm(l2, False, self.tolerance, self.max_iterations)
+        return _against_the_rest(functools.partial(_fit_hinge, settings, hard=True), data, None)
+
+    def apply(self, params: Margins, X: Any) -> Float[Array, "n classes"]:
+        return params.scores(X)
+
+
+def svm(
+    l2: ArrayLike = 1e-4,
+    *,
+    loss: Any = "hinge",
+    tolerance: ArrayLike | None = None,
+    max_iterations: ArrayLike = 5000,
+) -> Svm:
+    """Minimize the mean of max(0, 1 - y h) + l2/2 |w|^2. More classes go one against the rest.
+
+    `info.gap` is the duality gap. The parameters have `w`, `b`, `margin` and `support`.
+
+    Args:
+        l2: The penalty, above 0; LIBSVM's C is 1 / (l2 * n).
+        loss: "hinge" or "squared_hinge".
+        tolerance: For the hinge, the duality gap to stop at, by default 5e-4. Otherwise as for `logistic`.
+        max_iterations: Stop here in any case, flagged as not converged.
+
+    >>> import jaxclass as jc
+    >>> round(float(jc.fit(jc.svm(l2=4.0), [[-1.0], [1.0]], [0, 1]).params.w[0]), 2)
+    0.25
+    """
+    squared = loss in ("squared_hinge", losses.squared_hinge)
+    if not squared and loss not in ("hinge", losses.hinge):
+        raise ValueError(
+            f'loss must be "hinge" or "squared_hinge", but is {loss!r}; jc.linear takes any smooth one'
+        )
+    tolerance = PROVEN_TOLERANCE if tolerance is None and not squared else number("tolerance", tolerance)
+    return Svm(
+        number("l2", l2, positive=True),
+        squared,
+        tolerance,
+        number("max_iterations", max_iterations, whole=True),
+    )
+
+
+def hard_margin_svm(*, tolerance: ArrayLike = 1e-4, max_iterations: ArrayLike = 5000) -> HardMarginSvm:
+    """Minimize |w|^2 / 2 subject to y (w.x - b) >= 1. More classes go one against the rest.
+
+    The parameters have `w`, `b`, `margin` and `support`. If the classes are not separable, `jaxclass.fit`
+    raises a ValueError, and a lane is flagged as `failed` and `inseparable`.
+
+    >>> import jaxclass as jc
+    >>> params = jc.fit(jc.hard_margin_svm(), [[0.0], [4.0], [9.0]], [0, 1, 1]).params
+    >>> round(float(params.margin), 3), params.support.tolist()
+    (2.0, [0, 1])
+    """
+    return HardMarginSvm(number("tolerance", tolerance), number("max_iterations", max_iterations, whole=True))

@@ -1,0 +1,168 @@
+"""The dual of the kernel support-vector machine, by working sets.
+
+With h = K beta - b, it maximizes y.beta - beta'K beta / 2, where beta sums to 0 and each y_i beta_i lies
+between 0 and cost_i. A round takes a few hundred of each lane's worst rows, improves them two at a time
+(sequential minimal optimization), and updates the slopes of all lanes in one product with K.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclass.core.views import as_array
+from jaxclass.functional.kernels import Kernel, in_blocks
+
+_WORKING_SET = 256
+_TOGETHER = 64  # Unfinished lanes in a round.
+
+
+class Options(NamedTuple):
+    kernel: Kernel
+    keep_gram: bool
+
+
+class Dual(NamedTuple):
+    y: Float[Array, " n"]
+    cost: Float[Array, " n"]
+    tolerance: Float[Array, ""]  # On the duality gap, relative to the objective.
+    max_iterations: Int[Array, ""]
+
+
+class Expansion(NamedTuple):
+    beta: Float[Array, " n"]
+    b: Float[Array, ""]
+    objective: Float[Array, ""]  # |w|^2 / 2 + sum_i cost_i hinge_i.
+    gap: Float[Array, ""]
+    iterations: Int[Array, ""]
+    converged: Bool[Array, ""]
+
+
+def at_zero(n: int, dtype: Any) -> Expansion:
+    zero = jnp.zeros((), dtype)
+    return Expansion(jnp.zeros(n, dtype), zero, zero, zero, jnp.zeros((), jnp.int32), jnp.zeros((), bool))
+
+
+class _Gram:
+    """K, kept whole or computed a working set at a time."""
+
+    def __init__(self, options: Options, X: Any, settings: Any) -> None:
+        self.X, self.n = X, len(X)
+        self.kernel = functools.partial(options.kernel.finite, settings=settings)
+        self.whole = in_blocks(self._rows, self.n, _WORKING_SET) if options.keep_gram else None
+
+    def _rows(self, rows: Array) -> Array:
+        return self.kernel(as_array(self.X[rows]), self.X)
+
+    def among(self, rows: Int[Array, "lanes q"]) -> Float[Array, "lanes q q"]:
+        if self.whole is not None:
+            return self.whole[rows[:, :, None], rows[:, None, :]]
+        return jax.lax.map(lambda rows: self.kernel(*[as_array(self.X[rows])] * 2), rows)
+
+    def times(self, rows: Int[Array, "lanes q"], change: Float[Array, "lanes q"]) -> Float[Array, "lanes n"]:
+        if self.whole is not None and rows.size > self.n // 2:
+            spread = jnp.zeros((len(rows), len(self.whole)), change.dtype)
+            return spread.at[jnp.arange(len(rows))[:, None], rows].add(change) @ self.whole
+
+        def one(rows: Array, change: Array) -> Array:
+            return change @ (self._rows(rows) if self.whole is None else self.whole[rows])
+
+        def unless_idle(lane: tuple[Array, Array]) -> Array:
+            return jax.lax.cond(lane[1].any(), one, lambda *_: jnp.zeros(self.n, change.dtype), *lane)
+
+        return jax.lax.map(unless_idle, (rows, change))
+
+
+class _Lanes(NamedTuple):
+    result: Expansion
+    slope: Float[Array, "lanes n"]  # y - K beta.
+    stretch: Float[Array, " lanes"]
+    active: Bool[Array, " lanes"]
+
+
+def maximize_dual(options: Options, shared: tuple[Any, Any], problem: Dual, start: Expansion) -> Expansion:
+    """Solve every lane over one X and one setting of the kernel. `start` must be `at_zero`."""
+    gram = _Gram(options, *shared)
+
+    def one_round(state: _Lanes) -> _Lanes:
+        picked = jnp.argsort(~state.active, stable=True)[:_TOGETHER]
+        some = _improve(gram, *jax.tree.map(lambda leaf: leaf[picked], (problem, state)))
+        return jax.tree.map(lambda every, new: every.at[picked].set(new, unique_indices=True), state, some)
+
+    contested = jnp.any(problem.y * problem.cost > 0, -1) & jnp.any(problem.y * problem.cost < 0, -1)
+    state = _Lanes(start._replace(converged=~contested), problem.y, jnp.ones_like(start.b), contested)
+    end = jax.lax.while_loop(lambda state: state.active.any(), one_round, state)
+    return end.result._replace(beta=end.result.beta * end.stretch[:, None])
+
+
+def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
+    beta, lane = state.result.beta, jnp.arange(len(state.active))[:, None]
+    low, high = jnp.minimum(problem.y * problem.cost, 0), jnp.maximum(problem.y * problem.cost, 0)
+    rows, usable = _working_set(state.slope, beta < high, beta > low)
+    usable &= state.active[:, None]
+    old = beta[lane, rows]
+    bounds = jnp.where(usable, low[lane, rows], old), jnp.where(usable, high[lane, rows], old)
+    new = _pairwise(gram.among(rows), state.slope[lane, rows], old, *bounds)
+    beta = beta.at[lane, jnp.where(usable, rows, gram.n)].set(new, mode="drop")
+    slope = state.slope - gram.times(rows, new - old)
+
+    # At the optimum, no row that may rise has a steeper slope than one that may fall, and -b lies between.
+    top = jnp.max(jnp.where(beta < high, slope, -jnp.inf), -1)
+    bottom = jnp.min(jnp.where(beta > low, slope, jnp.inf), -1)
+    live = problem.cost > 0
+    h = jnp.where(live, problem.y - slope, 0)
+    square = jnp.sum(beta * h, -1)
+    # With large costs, the hinge of rows just short of the margin is most of the gap. A stretch clears it.
+    stretch = 1 + jnp.clip((top - bottom) / 2, 0, 0.1) * jnp.array([0, 1], beta.dtype)[:, None]
+    miss = 1 - stretch[..., None] * problem.y * (h + (top + bottom)[:, None] / 2)
+    primal = stretch**2 * square / 2 + jnp.sum(problem.cost * jax.nn.relu(miss), -1)
+    objective, stretch = primal.min(0), jnp.where(primal[1] < primal[0], stretch[1], stretch[0])
+    gap = 1 - (jnp.sum(problem.y * beta, -1) - square / 2) / objective
+
+    converged = gap <= jnp.maximum(problem.tolerance, 20 * jnp.finfo(beta.dtype).eps)
+    iterations = state.result.iterations + 1
+    going = ~converged & (iterations < problem.max_iterations) & jnp.isfinite(gap) & jnp.any(new != old, -1)
+    result = Expansion(beta, -stretch * (top + bottom) / 2, objective, gap, iterations, converged)
+    after = _Lanes(result, slope, stretch, going)
+    return jax.tree.map(lambda new, old: jnp.where(state.active, new.T, old.T).T, after, state)
+
+
+def _working_set(slope: Array, may_rise: Array, may_fall: Array) -> tuple[Array, Array]:
+    """The steepest rows that may rise and the least steep that may fall, and which of those are real."""
+    if slope.shape[1] <= _WORKING_SET:
+        return jnp.broadcast_to(jnp.arange(slope.shape[1]), slope.shape), may_rise | may_fall
+    rise, rising = jax.lax.top_k(jnp.where(may_rise, slope, -jnp.inf), _WORKING_SET // 2)
+    taken = jnp.zeros_like(may_fall).at[jnp.arange(len(slope))[:, None], rising].set(rise > -jnp.inf)
+    fall, falling = jax.lax.top_k(jnp.where(may_fall & ~taken, -slope, -jnp.inf), _WORKING_SET // 2)
+    return jnp.concatenate([rising, falling], -1), jnp.concatenate([rise, fall], -1) > -jnp.inf
+
+
+def _pairwise(K: Float[Array, "lanes q q"], slope: Array, beta: Array, low: Array, high: Array) -> Array:
+    """Move weight to the steepest row from the partner that gains most, until the violation is a tenth."""
+    lane, place = jnp.arange(len(K)), jnp.arange(K.shape[1])
+    own, eps = jnp.diagonal(K, axis1=1, axis2=2), jnp.finfo(K.dtype).eps
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        beta, slope, enough, _, count = state
+        rising = jnp.where(beta < high, slope, -jnp.inf)
+        i = rising.argmax(-1)
+        lead = jnp.where(beta > low, jnp.maximum(rising[lane, i][:, None] - slope, 0), 0)
+        bend = jnp.maximum(own[lane, i][:, None] + own - 2 * K[lane, i], eps * jnp.abs(own) + 1e-30)
+        j, violation = (lead**2 / bend).argmax(-1), lead.max(-1)
+        enough = jnp.where(count == 0, jnp.maximum(violation / 10, 2 * eps), enough)
+        room, stock = (high - beta)[lane, i], (beta - low)[lane, j]
+        amount = jnp.where(
+            violation > enough, jnp.minimum((lead / bend)[lane, j], jnp.minimum(room, stock)), 0
+        )
+        moved = (amount > 0)[:, None]
+        raised = jnp.where((amount == room)[:, None], high, beta + amount[:, None])
+        lowered = jnp.where((amount == stock)[:, None], low, beta - amount[:, None])
+        beta = jnp.where(
+            moved & (place == i[:, None]), raised, jnp.where(moved & (place == j[:, None]), lowered, beta)
+        )
+        return beta, slope - amount[:, None] * (K[lane, i] - K[lane, j]), enough, moved.any(), count + 1
+
+    start = beta, slope, jnp.zeros(len(K), K.dtype), jnp.array(True), jnp.int32(0)
+    return jax.lax.while_loop(lambda state: state[3] & (state[4] < 4 * _WORKING_SET), step, start)[0]

@@ -1,0 +1,139 @@
+"""The hinge loss and the hard margin, by the method of multipliers.
+
+Each is the largest value of `a (1 - y h)` over a multiplier a, from 0 to 1 or from 0 up. Charging
+`width/2 (a - a_old)^2` for moving a makes that a smooth loss. A round descends it and keeps the new
+multipliers, which give a lower bound on the optimum. A lane stops when it is close to that bound.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclass.solvers import preconditioner
+from jaxclass.solvers.batch import Batch, batch, dot, each
+from jaxclass.solvers.conjugate import descend
+from jaxclass.solvers.diagonal import diagonal
+from jaxclass.solvers.problem import Problem
+
+_ROUND = 20  # Iterations, at first.
+_NARROWEST = 0.01  # Of the hinge's rounded corner, in units of the margin.
+
+
+class Certified(NamedTuple):
+    theta: Float[Array, "1 d+1"]
+    multipliers: Float[Array, " n"]
+    objective: Float[Array, ""]
+    gap: Float[Array, ""]  # Above the dual objective, as a share of `objective`.
+    iterations: Int[Array, ""]
+    converged: Bool[Array, ""]
+    inseparable: Bool[Array, ""]
+
+
+def uncertified(theta: Array, multipliers: Array) -> Certified:
+    unknown, no = jnp.full((), jnp.inf, theta.dtype), jnp.zeros((), bool)
+    return Certified(theta, multipliers, unknown, unknown, jnp.zeros((), jnp.int32), no, no)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rounded:
+    cap: float
+
+    def unclipped(self, z: Array, args: Any) -> Array:
+        y, old, width = args
+        return old + (1 - y * z[0]) / width
+
+    def value(self, z: Array, args: Any) -> Array:
+        y, old, width = args
+        new = jax.lax.stop_gradient(jnp.clip(self.unclipped(z, args), 0, self.cap))
+        return new * (1 - y * z[0]) - width / 2 * new * (new - 2 * old)
+
+    def curvature(self, z: Array, args: Any) -> Array:
+        """With tails, for the rows that are about to enter the corner."""
+        wanted = self.unclipped(z, args)
+        outside = jnp.abs(wanted - jnp.clip(wanted, 0, self.cap))
+        if self.cap == jnp.inf:
+            outside *= args[2] * 30
+        return (jnp.where(outside > 0, 0.3 / (1 + outside) ** 3, 1) / args[2])[None]
+
+
+def minimize_hinge(hard: bool, X: Any, problem: Problem, start: Certified) -> Certified:
+    """`problem.args` holds y, as +1 or -1. A hard margin minimizes |w|^2 / 2, whatever `l2` is."""
+    y, loss = problem.args, _Rounded(jnp.inf if hard else 1.0)
+    lanes = batch(loss, X, problem)
+    variance = diagonal(lanes, problem.weight[:, None]).spread if hard else None
+
+    def one_round(state: tuple[Certified, Array, Array, Array]) -> tuple[Certified, Array, Array, Array]:
+        before, width, shortfall, active = state
+        args = y, before.multipliers, width
+        accuracy = jnp.clip(before.gap, problem.tolerance, 1) / 20
+        rounded = lanes._replace(
+            problem=problem._replace(args=args, tolerance=accuracy**2 if hard else accuracy)
+        )
+        z = lanes.margins(before.theta)
+        built = preconditioner.build(rounded, rounded.curvature(z), active[:, None] & problem.free)
+        allowed = jnp.minimum(_ROUND + before.iterations // 4, problem.max_iterations - before.iterations)
+        wary = built._replace(doubt=jnp.full_like(built.doubt, 1e6))
+        end = descend(rounded, wary, before.theta, z, jnp.where(active, allowed, 0), -jnp.ones_like(width))
+
+        multipliers = jnp.clip(jax.vmap(loss.unclipped)(end.z, args), 0, loss.cap) * (problem.weight > 0)
+        after = _certify(lanes, variance, end.theta, end.z, multipliers)
+        after = after._replace(iterations=before.iterations + end.steps)
+        after = jax.tree.map(lambda new, old: jnp.where(active, new.T, old.T).T, after, before)
+        moved = jnp.sum(problem.weight * jnp.abs(multipliers - before.multipliers), -1) * width
+        if hard:
+            width = jnp.where(moved > shortfall / 4, width / 5, width)
+        else:
+            width = jnp.where(end.close, jnp.maximum(width / 2, _NARROWEST), width)
+        spent = (after.iterations >= problem.max_iterations) | ~jnp.isfinite(end.point.value)
+        return after, width, moved, active & ~(after.converged | after.inseparable | spent)
+
+    theta = jnp.nan_to_num(start.theta * lanes.scale) * problem.free[..., None]
+    start = start._replace(theta=theta, multipliers=jnp.clip(jnp.nan_to_num(start.multipliers), 0, loss.cap))
+    width = jnp.where(jnp.any(theta != 0, (1, 2)), 0.3, 1).astype(X.dtype)
+    state = start, width, jnp.zeros_like(width), problem.free[:, 0]
+    result = jax.lax.while_loop(lambda state: state[-1].any(), one_round, state)[0]
+    if hard:
+        # The hyperplane is stretched until the nearest rows are exactly on the margin.
+        nearest = _nearest(lanes, lanes.margins(result.theta))
+        stretch = jnp.where(nearest > 0, 1 / nearest, 1)
+        multipliers = result.multipliers * problem.weight * (stretch / problem.l2)[:, None]
+        result = result._replace(theta=result.theta * each(stretch), multipliers=multipliers)
+    return result._replace(theta=result.theta * lanes.unscale)
+
+
+def _nearest(lanes: Batch, z: Array) -> Array:
+    return jnp.min(jnp.where(lanes.problem.weight > 0, lanes.problem.args * z[:, 0], jnp.inf), -1)
+
+
+def balance(y: Array, mass: Array) -> Array:
+    """Scale down the heavier class, so that sum y * mass = 0, as a bound from the multipliers requires."""
+    positive, negative = (jnp.sum(mass * (y == side), -1, keepdims=True) for side in (1, -1))
+    own = jnp.where(y > 0, positive, negative)
+    return mass * jnp.minimum(positive, negative) / jnp.where(own > 0, own, 1)
+
+
+def _certify(lanes: Batch, variance: Array | None, theta: Array, z: Array, multipliers: Array) -> Certified:
+    problem, y = lanes.problem, lanes.problem.args
+    mass = balance(y, problem.weight * multipliers)
+    pull = lanes.pull_back((y * mass)[:, None]).at[..., -1].set(0)
+    length, total = dot(pull * lanes.scale, pull * lanes.scale), mass.sum(-1)
+    inseparable = jnp.zeros(len(y), bool)
+    if variance is None:
+        objective = jnp.sum(problem.weight * jax.nn.relu(1 - y * z[:, 0]), -1) + lanes.regularizer(theta)
+        gap = 1 - (total - length / (2 * problem.l2)) / objective
+    else:
+        nearest = _nearest(lanes, z)
+        objective = lanes.regularizer(theta) / problem.l2 / jnp.where(nearest > 0, nearest, 1) ** 2
+        gap = jnp.where(nearest > 0, 1 - total**2 / (2 * length) / objective, 1)
+        # The multipliers weigh the rows of each class into one point. If the two meet, nothing separates.
+        counts = (variance > 0) & (lanes.scale[..., :-1] != 0)
+        distance = jnp.sqrt(jnp.sum(jnp.where(counts, pull[..., :-1] ** 2 / variance, 0), (1, 2))) / total
+        inseparable = (nearest <= 0) & (distance < 0.3 * jnp.sqrt(jnp.finfo(z.dtype).eps))
+    gap = jnp.where(jnp.isnan(gap), 1, gap)
+    reachable = jnp.maximum(problem.tolerance, 20 * jnp.finfo(z.dtype).eps)
+    return Certified(
+        theta, multipliers, objective, gap, jnp.zeros(len(y), jnp.int32), gap <= reachable, inseparable
+    )
