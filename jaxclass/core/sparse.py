@@ -17,6 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, Int
 
 Entrywise = tuple[Callable[[Any], Array], ...]
+_ROW_BYTES = 128
 
 
 class Chunks(NamedTuple):
@@ -37,6 +38,7 @@ class Sparse:
     by_column: Chunks
     width: int = dataclasses.field(metadata={"static": True})
     used: Int[Array, " stored"] | None = None
+    place: Int[Array, " d"] | None = None  # The inverse of `used`, past the end for an empty column.
     selected: Int[Array, " n"] | None = None
     row_scale: Float[Array, " n"] | None = None
     entrywise: Entrywise = dataclasses.field(default=(), metadata={"static": True})
@@ -67,7 +69,11 @@ class Sparse:
 
     def narrowed(self) -> "Sparse":
         """Without the columns that have no entries."""
-        return self if self.used is None else dataclasses.replace(self, used=None, width=len(self.used))
+        return self if self.used is None else dataclasses.replace(self, used=None, place=None, width=len(self.used))
+
+    def widen(self, rows: Float[Array, "stored k"]) -> Float[Array, "d k"]:
+        """Values for the columns of `narrowed`, with zeros for the others."""
+        return rows if self.place is None else jnp.take(rows, self.place, 0, fill_value=0)
 
     def __matmul__(self, right: Any) -> Array:
         columns = jnp.asarray(right, self.dtype).reshape(self.width, -1)
@@ -80,9 +86,10 @@ class Sparse:
     def __rmatmul__(self, left: Any) -> Array:
         columns = jnp.asarray(left, self.dtype).reshape(-1, len(self)).T
         columns = columns if self.row_scale is None else columns * self.row_scale[:, None]
-        columns = _spread(columns, self.selected, len(self.by_row.first) - 1)
+        if self.selected is not None:
+            columns = jnp.zeros((len(self.by_row.first) - 1, columns.shape[1]), self.dtype).at[self.selected].add(columns)
         product = _multiply(self.by_column, self.by_row, columns, self.entrywise)
-        return _spread(product, self.used, self.width).T.reshape(*jnp.shape(left)[:-1], self.width)
+        return self.widen(product).T.reshape(*jnp.shape(left)[:-1], self.width)
 
     def dense(self) -> Float[Array, "n d"]:
         chunks, place = self.by_row, jnp.arange(len(self))
@@ -101,10 +108,6 @@ class Sparse:
         return filled if self.row_scale is None else filled * self.row_scale[:, None]
 
 
-def _spread(rows: Array, places: Array | None, count: int) -> Array:
-    return rows if places is None else jnp.zeros((count, rows.shape[1]), rows.dtype).at[places].add(rows)
-
-
 def _apply(functions: Entrywise, value: Array) -> Array:
     return functools.reduce(lambda value, function: function(value), functions, value)
 
@@ -115,10 +118,19 @@ def _multiply(chunks: Chunks, transpose: Chunks, right: Array, entrywise: Entryw
 
 @functools.partial(jax.jit, static_argnames="entrywise")
 def _run(right: Array, *parts: Array, entrywise: Entrywise) -> Array:
-    chunks = Chunks(*parts[:4])
+    """A few columns at a time: wider rows fall out of the cache, and XLA's scatter of them is slow."""
+    chunks, (d, k) = Chunks(*parts[:4]), right.shape
+    groups = -(-k * right.dtype.itemsize // _ROW_BYTES)
+    if groups <= 1:
+        return _narrow_product(chunks, entrywise, right)
+    grouped = jnp.pad(right, ((0, 0), (0, -k % groups))).reshape(d, groups, -1).swapaxes(0, 1)
+    products = jax.lax.map(functools.partial(_narrow_product, chunks, entrywise), grouped)
+    return jax.lax.collapse(products.swapaxes(0, 1), 1)[:, :k]
 
-    def add_block(total: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        index, value, row = block
+
+def _narrow_product(chunks: Chunks, entrywise: Entrywise, right: Array) -> Array:
+    def add_block(block: Array, total: Array) -> Array:
+        index, value, row = (part[block] for part in chunks[:3])
         value = _apply(entrywise, value)
         along = jax.lax.GatherDimensionNumbers((1,), (0,), (0,))
         terms = [
@@ -126,11 +138,10 @@ def _run(right: Array, *parts: Array, entrywise: Entrywise) -> Array:
             * jax.lax.gather(right, index[:, j : j + 1], along, (1, right.shape[1]), mode="promise_in_bounds")
             for j in range(index.shape[1])
         ]
-        return total.at[row].add(sum(terms), indices_are_sorted=True, mode="promise_in_bounds"), None
+        return total.at[row].add(sum(terms), indices_are_sorted=True, mode="promise_in_bounds")
 
-    return jax.lax.scan(
-        add_block, jnp.zeros((len(chunks.first) - 1, right.shape[1]), right.dtype), chunks[:3]
-    )[0]
+    blocks = -(-chunks.first[-1] // chunks.row.shape[1])
+    return jax.lax.fori_loop(0, blocks, add_block, jnp.zeros((len(chunks.first) - 1, right.shape[1]), right.dtype))
 
 
 def _result_type(right: Any, *parts: Any, entrywise: Entrywise) -> Any:

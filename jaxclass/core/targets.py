@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from jaxclass.core.data import Data, weigh_classes
 from jaxclass.core.model import Info, Model, Tiling, fit_from, model, require_model, static, summary
 
-_TOGETHER = 8  # Targets solved at once.
+_TOGETHER = 6  # Targets solved at once.
 
 
 @model
@@ -56,7 +56,7 @@ class EachTarget:
         return jax.vmap(one, out_axes=1)(self._own_leaves(), params)
 
     def _tiling(self, data: Data) -> Tiling:
-        return Tiling(lanes=max(40 // min(data.y.shape[-1], _TOGETHER), 1))
+        return Tiling(lanes=max(30 // min(data.y.shape[-1], _TOGETHER), 1))
 
 
 def each_target(model: Model) -> EachTarget:

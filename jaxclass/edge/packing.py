@@ -20,7 +20,10 @@ def pack(matrix: Any, dtype: np.dtype, for_training: bool) -> Sparse:
     del columns
     renumber = np.maximum(np.cumsum(lengths > 0) - 1, 0) if narrow else None
     by_row = _chunks(matrix, np.diff(matrix.indptr), renumber, dtype, for_training)
-    return Sparse(by_row, by_column, len(lengths), jax.device_put(used) if narrow else None)
+    if renumber is None:
+        return Sparse(by_row, by_column, len(lengths))
+    place = np.where(lengths > 0, renumber, len(used)).astype(np.int32)
+    return Sparse(by_row, by_column, len(lengths), *jax.device_put((used, place)))
 
 
 def _chunks(matrix: Any, lengths: np.ndarray, renumber: np.ndarray | None, dtype: Any, snug: bool) -> Chunks:
@@ -28,7 +31,9 @@ def _chunks(matrix: Any, lengths: np.ndarray, renumber: np.ndarray | None, dtype
     counts = -(-lengths // width)
     first = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
     total = max(int(first[-1]), 1) if snug else max(4 ** ((int(first[-1]).bit_length() + 1) // 2), 1024)
-    blocks = -(-total // _BLOCK_CHUNKS)
+    # With one block the product would be no loop, and XLA would fuse a transpose of the dense factor into
+    # every gather, which is five times slower.
+    blocks = max(-(-total // _BLOCK_CHUNKS), 2)
     shape = blocks, -(-total // blocks)
 
     row, fill = np.full(shape, len(lengths) - 1, np.int32), np.zeros(shape, np.int8)

@@ -61,9 +61,8 @@ class Posed(NamedTuple):
         return self.present.sum() > 1
 
     def hyperplanes(self, theta: Array) -> Hyperplanes:
-        w, bias, used = theta[:, :-1].T, -theta[:, -1], getattr(self.view.base, "used", None)
-        if used is not None:
-            w = jnp.zeros((self.view.shape[1], len(theta)), w.dtype).at[used].set(w, unique_indices=True)
+        w, bias = theta[:, :-1].T, -theta[:, -1]
+        w = self.view.base.widen(w) if isinstance(self.view.base, Sparse) else w
         if len(theta) == 1:
             lone_class = jnp.where(self.present[1], 1, -1) * predictions.ABSENT_LOG_ODDS
             w, bias = w[:, 0], jnp.where(self.contested, bias[0], lone_class)

@@ -66,7 +66,7 @@ def _shape(family: Family, n_folds: int, lanes: int) -> Shape:
 def _tiling(job: Job, model: Any) -> Tiling:
     """Enough columns for fast matrix products, but few enough that most lanes get a warm start."""
     wishes = [inner._tiling(job.data) for inner in all_models(model) if hasattr(inner, "_tiling")]
-    lanes = 10 if is_sparse(job.data.X) else 25
+    lanes = 5 if is_sparse(job.data.X) else 25  # Sparse products gain less from width than from good starts.
     lanes = wishes[0].lanes if wishes else min(lanes, 4 * lanes // job.data.n_classes)
     lanes = max(lanes if jax.default_backend() == "cpu" else 4 * lanes, len(job.folds))
     return Tiling(job.max_lanes or lanes, sum(wish.shared_bytes for wish in wishes))

@@ -38,7 +38,9 @@ class Batch(NamedTuple):
 
     def curvature(self, z: Array) -> Float[Array, "lanes outputs n"]:
         curvature = self.problem.weight[:, None] * jax.vmap(self.loss.curvature)(z, self.problem.args)
-        return jnp.where(curvature > 0, curvature, 0)  # One lane's NaN must not reach what all share.
+        curvature = jnp.where(curvature > 0, curvature, 0)  # One lane's NaN must not reach what all share.
+        # Past the margin a squared hinge is flat, and gives a step no length.
+        return jnp.where(curvature.sum(-1, keepdims=True) > 0, curvature, 1e-3 * self.problem.weight[:, None])
 
     def regularizer(self, theta: Array) -> Float[Array, " lanes"]:
         return dot(self.penalty * theta / 2 - self.tilt, theta)

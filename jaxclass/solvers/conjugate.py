@@ -18,12 +18,14 @@ from jaxclass.solvers.line_search import Point, line_search
 from jaxclass.solvers.problem import Loss, Problem, Solution, project
 
 _FIRST_ROUND = 10  # Iterations. Each later round may take as many as all before it.
+_SHORTEST = 1e-5  # A shorter step shows that curvature has far outgrown the preconditioner.
 _VANISHED = 1e-6  # Of the loss at theta = 0.
 
 
 class _Descent(NamedTuple):
     theta: Array
     z: Array
+    regularizer: Array
     point: Point
     direction: Array
     newton: Array  # The preconditioned gradient of the step before,
@@ -112,11 +114,15 @@ def descend(
         direction = jnp.where(each(usable), direction, 0)
         along = lanes.margins(direction)
 
+        pull = lanes.penalty * state.theta - lanes.tilt
+        rise, bend = dot(pull, direction), dot(lanes.penalty * direction, direction)
+
+        def regularizer(step: Array) -> Array:
+            return state.regularizer + step * (rise + step * bend / 2)
+
         def evaluate(step: Array) -> Point:
-            theta = state.theta + each(step) * direction
             risk, residual = lanes.risk_and_residual(state.z + each(step) * along)
-            slope = dot(residual, along) + dot(lanes.penalty * theta - lanes.tilt, direction)
-            return Point(step, risk + lanes.regularizer(theta), slope, residual)
+            return Point(step, risk + regularizer(step), dot(residual, along) + rise + step * bend, residual)
 
         origin = state.point._replace(slope=dot(gradient, direction))
         point = line_search(evaluate, origin, state.point.step, usable)
@@ -127,10 +133,11 @@ def descend(
         gap = decrement / 2 * jnp.maximum(point.step, 1) * jnp.maximum(steps.astype(z.dtype) / 4, 1)
         gap = jnp.minimum(gap * built.doubt.max(0), jnp.maximum(gap, built.most_gap(gradient, lanes.penalty)))
         close = state.running & (jnp.abs(gap) <= tolerance * jnp.abs(point.value))
-        running = usable & ~close & (steps < allowed) & (point.step > 0) & (jnp.abs(point.value) > floor)
+        running = usable & ~close & (steps < allowed) & (point.step > _SHORTEST) & (jnp.abs(point.value) > floor)
         return _Descent(
             state.theta + each(point.step) * direction,
             state.z + each(point.step) * along,
+            regularizer(point.step),
             point._replace(step=jnp.where(state.running, point.step, state.point.step)),
             direction,
             newton,
@@ -142,6 +149,7 @@ def descend(
 
     risk, residual = lanes.risk_and_residual(z)
     one, nowhere, running = jnp.ones_like(risk), jnp.zeros_like(theta), allowed > 0
-    point = Point(one, risk + lanes.regularizer(theta), one, residual)
-    start = _Descent(theta, z, point, nowhere, nowhere, one, 0 * allowed, running, jnp.zeros_like(running))
+    regularizer = lanes.regularizer(theta)
+    point = Point(one, risk + regularizer, one, residual)
+    start = _Descent(theta, z, regularizer, point, nowhere, nowhere, one, 0 * allowed, running, jnp.zeros_like(running))
     return jax.lax.while_loop(lambda state: state.running.any(), iterate, start)

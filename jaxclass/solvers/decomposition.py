@@ -15,7 +15,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclass.core.views import as_array
 from jaxclass.functional.kernels import Kernel, in_blocks
 
-_WORKING_SET = 256
+_WORKING_SET = 512
+_KEPT = 256  # Of those, from the round before.
 _TOGETHER = 64  # Unfinished lanes in a round.
 
 
@@ -79,6 +80,7 @@ class _Lanes(NamedTuple):
     result: Expansion
     slope: Float[Array, "lanes n"]  # y - K beta.
     stretch: Float[Array, " lanes"]
+    recent: Int[Array, "lanes kept"]  # Rows that stay in the working set, which keeps it from zigzagging.
     active: Bool[Array, " lanes"]
 
 
@@ -92,7 +94,8 @@ def maximize_dual(options: Options, shared: tuple[Any, Any], problem: Dual, star
         return jax.tree.map(lambda every, new: every.at[picked].set(new, unique_indices=True), state, some)
 
     contested = jnp.any(problem.y * problem.cost > 0, -1) & jnp.any(problem.y * problem.cost < 0, -1)
-    state = _Lanes(start._replace(converged=~contested), problem.y, jnp.ones_like(start.b), contested)
+    nothing = jnp.full((len(contested), _KEPT), gram.n, jnp.int32)
+    state = _Lanes(start._replace(converged=~contested), problem.y, jnp.ones_like(start.b), nothing, contested)
     end = jax.lax.while_loop(lambda state: state.active.any(), one_round, state)
     return end.result._replace(beta=end.result.beta * end.stretch[:, None])
 
@@ -100,7 +103,7 @@ def maximize_dual(options: Options, shared: tuple[Any, Any], problem: Dual, star
 def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     beta, lane = state.result.beta, jnp.arange(len(state.active))[:, None]
     low, high = jnp.minimum(problem.y * problem.cost, 0), jnp.maximum(problem.y * problem.cost, 0)
-    rows, usable = _working_set(state.slope, beta < high, beta > low)
+    rows, usable = _working_set(state.slope, beta < high, beta > low, state.recent)
     usable &= state.active[:, None]
     old = beta[lane, rows]
     bounds = jnp.where(usable, low[lane, rows], old), jnp.where(usable, high[lane, rows], old)
@@ -125,18 +128,27 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     iterations = state.result.iterations + 1
     going = ~converged & (iterations < problem.max_iterations) & jnp.isfinite(gap) & jnp.any(new != old, -1)
     result = Expansion(beta, -stretch * (top + bottom) / 2, objective, gap, iterations, converged)
-    after = _Lanes(result, slope, stretch, going)
+    recent = state.recent
+    if gram.n > _WORKING_SET:
+        free = usable & (new > bounds[0]) & (new < bounds[1])
+        merit = jnp.where(usable, jnp.abs(new - old) * jnp.where(free, 1, 1e-6), -1)
+        recent = jnp.where(usable, rows, gram.n)[lane, jax.lax.top_k(merit, _KEPT)[1]].astype(jnp.int32)
+    after = _Lanes(result, slope, stretch, recent, going)
     return jax.tree.map(lambda new, old: jnp.where(state.active, new.T, old.T).T, after, state)
 
 
-def _working_set(slope: Array, may_rise: Array, may_fall: Array) -> tuple[Array, Array]:
-    """The steepest rows that may rise and the least steep that may fall, and which of those are real."""
-    if slope.shape[1] <= _WORKING_SET:
-        return jnp.broadcast_to(jnp.arange(slope.shape[1]), slope.shape), may_rise | may_fall
-    rise, rising = jax.lax.top_k(jnp.where(may_rise, slope, -jnp.inf), _WORKING_SET // 2)
-    taken = jnp.zeros_like(may_fall).at[jnp.arange(len(slope))[:, None], rising].set(rise > -jnp.inf)
-    fall, falling = jax.lax.top_k(jnp.where(may_fall & ~taken, -slope, -jnp.inf), _WORKING_SET // 2)
-    return jnp.concatenate([rising, falling], -1), jnp.concatenate([rise, fall], -1) > -jnp.inf
+def _working_set(slope: Array, may_rise: Array, may_fall: Array, recent: Array) -> tuple[Array, Array]:
+    """`recent`, the steepest rows that may rise and the least steep that may fall; and which are real."""
+    (lanes, n), fresh = slope.shape, (_WORKING_SET - _KEPT) // 2
+    if n <= _WORKING_SET:
+        return jnp.broadcast_to(jnp.arange(n), slope.shape), may_rise | may_fall
+    parts, taken = [recent], jnp.zeros_like(may_rise)
+    for allowed, sign in ((may_rise, 1), (may_fall, -1)):
+        taken = taken.at[jnp.arange(lanes)[:, None], parts[-1]].set(True, mode="drop")
+        urge, rows = jax.lax.top_k(jnp.where(allowed & ~taken, sign * slope, -jnp.inf), fresh)
+        parts.append(jnp.where(urge > -jnp.inf, rows, n))
+    rows = jnp.concatenate(parts, -1)
+    return jnp.minimum(rows, n - 1), rows < n
 
 
 def _pairwise(K: Float[Array, "lanes q q"], slope: Array, beta: Array, low: Array, high: Array) -> Array:

@@ -19,7 +19,7 @@ from jaxclass.solvers.diagonal import diagonal
 from jaxclass.solvers.problem import Problem
 
 _ROUND = 20  # Iterations, at first.
-_NARROWEST = 0.01  # Of the hinge's rounded corner, in units of the margin.
+_NARROWEST = 0.03  # Of the hinge's rounded corner, in units of the margin.
 
 
 class Certified(NamedTuple):
@@ -63,7 +63,12 @@ def minimize_hinge(hard: bool, X: Any, problem: Problem, start: Certified) -> Ce
     """`problem.args` holds y, as +1 or -1. A hard margin minimizes |w|^2 / 2, whatever `l2` is."""
     y, loss = problem.args, _Rounded(jnp.inf if hard else 1.0)
     lanes = batch(loss, X, problem)
-    variance = diagonal(lanes, problem.weight[:, None]).spread if hard else None
+    variance = diagonal(lanes, problem.weight[:, None]).spread
+
+    def typical(multipliers: Array) -> Array:
+        """The corner spans width x multiplier in margins, and on separable rows multipliers are small."""
+        mass = problem.weight * multipliers
+        return jnp.sum(mass * multipliers, -1) / jnp.maximum(mass.sum(-1), 1e-30) + 1e-30
 
     def one_round(state: tuple[Certified, Array, Array, Array]) -> tuple[Certified, Array, Array, Array]:
         before, width, shortfall, active = state
@@ -79,20 +84,24 @@ def minimize_hinge(hard: bool, X: Any, problem: Problem, start: Certified) -> Ce
         end = descend(rounded, wary, before.theta, z, jnp.where(active, allowed, 0), -jnp.ones_like(width))
 
         multipliers = jnp.clip(jax.vmap(loss.unclipped)(end.z, args), 0, loss.cap) * (problem.weight > 0)
-        after = _certify(lanes, variance, end.theta, end.z, multipliers)
+        after = _certify(lanes, variance if hard else None, end.theta, end.z, multipliers)
         after = after._replace(iterations=before.iterations + end.steps)
         after = jax.tree.map(lambda new, old: jnp.where(active, new.T, old.T).T, after, before)
         moved = jnp.sum(problem.weight * jnp.abs(multipliers - before.multipliers), -1) * width
         if hard:
             width = jnp.where(moved > shortfall / 4, width / 5, width)
         else:
-            width = jnp.where(end.close, jnp.maximum(width / 2, _NARROWEST), width)
+            narrower = jnp.maximum(width / jnp.where(width > 2, 8, 2), _NARROWEST / typical(multipliers))
+            width = jnp.where(end.steps < allowed, jnp.minimum(narrower, width), width)
         spent = (after.iterations >= problem.max_iterations) | ~jnp.isfinite(end.point.value)
         return after, width, moved, active & ~(after.converged | after.inseparable | spent)
 
     theta = jnp.nan_to_num(start.theta * lanes.scale) * problem.free[..., None]
     start = start._replace(theta=theta, multipliers=jnp.clip(jnp.nan_to_num(start.multipliers), 0, loss.cap))
-    width = jnp.where(jnp.any(theta != 0, (1, 2)), 0.3, 1).astype(X.dtype)
+    # So wide that, were the rows separable, the multipliers would still be well above rounding error.
+    spread = jnp.sum(variance * lanes.scale[..., :-1] ** 2, (1, 2)) * jnp.sum(problem.weight**2, -1)
+    width = jnp.maximum(1e-2 * spread / problem.l2, 1)
+    width = jnp.minimum(width, 0.3 / typical(start.multipliers))
     state = start, width, jnp.zeros_like(width), problem.free[:, 0]
     result = jax.lax.while_loop(lambda state: state[-1].any(), one_round, state)[0]
     if hard:
@@ -122,7 +131,11 @@ def _certify(lanes: Batch, variance: Array | None, theta: Array, z: Array, multi
     length, total = dot(pull * lanes.scale, pull * lanes.scale), mass.sum(-1)
     inseparable = jnp.zeros(len(y), bool)
     if variance is None:
-        objective = jnp.sum(problem.weight * jax.nn.relu(1 - y * z[:, 0]), -1) + lanes.regularizer(theta)
+        # With a small penalty, the hinge of rows just short of the margin is most of the gap.
+        stretch = 1 + jnp.array([0, 1e-6, 1e-5, 1e-4], z.dtype)[:, None]
+        hinge = jnp.sum(problem.weight * jax.nn.relu(1 - stretch[..., None] * y * z[:, 0]), -1)
+        candidates = hinge + stretch**2 * lanes.regularizer(theta)
+        objective, theta = candidates.min(0), theta * each(stretch[candidates.argmin(0), 0])
         gap = 1 - (total - length / (2 * problem.l2)) / objective
     else:
         nearest = _nearest(lanes, z)

@@ -58,7 +58,7 @@ class Preconditioner(NamedTuple):
             unit = jax.lax.rsqrt(self.diagonal)
             grouped = (w * unit).reshape(*self.whitener.shape[:2], -1, w.shape[-1])
             w = ((self.whitener @ grouped.mT).mT @ self.whitener).reshape(w.shape) * unit
-        c = for_c / self.total - jnp.sum(self.mean * w, -1, keepdims=True)
+        c = for_c / self.total - jax.lax.collapse(self.mean * w, 0, 2).sum(-1).reshape(for_c.shape)
         return jnp.concatenate([w, c], axis=-1).swapaxes(0, 1)
 
     def most_gap(self, gradient: Array, penalty: Float[Array, "lanes 1 d+1"]) -> Float[Array, " lanes"]:
