@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import report, tuning
-from benchmarks.optimum import REQUIRED_GAP, Optimum
+from benchmarks import other_objectives, report, tuning
+from benchmarks.optimum import Optimum
+from benchmarks.ours import size_in_bytes
 from benchmarks.peers import Task
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -33,18 +34,37 @@ def compare(workload: Workload, runs: list[dict[str, Any]]) -> dict[str, Any]:
     }
     result["cold_runs"] = [float(run["cold"]) for run in runs]
     result["test_error"] = None if np.isnan(first["test_error"]) else float(first["test_error"])
-    result["bound_bytes"] = 4 * X.nbytes + 10**9
+    gram = 4 * len(y) ** 2 if workload.gammas else 0
+    result["bound_bytes"] = 4 * size_in_bytes(X) + int(first["result_bytes"]) + gram + 10**9
+    result["error"] = float(first["errors"].mean(1).min())
     print(f"{workload.name}: {result}", file=sys.stderr, flush=True)
+    if not all(run["converged"] for run in runs):
+        raise SystemExit(f"{workload.name}: some fits did not converge")
 
-    optimum = Optimum(workload, X, y, first["ids"], tolerance=1e-12)
-    result["gap"] = max(optimum.gap(run["w"], run["b"]) for run in runs)
-    if not (result["gap"] <= REQUIRED_GAP and all(run["converged"] for run in runs)):
-        raise SystemExit(
-            f"{workload.name}: jaxclass did not reach the optimum; its gap is {result['gap']:.1e}"
-        )
     task = Task(workload, X, y, first["ids"])
-    result["peers"] = (tuning.search_peers if workload.standardized else tuning.path_peers)(task, optimum)
-    result["everyday"] = None if workload.loss else tuning.everyday(task, optimum)
+    result |= {"gap": None, "peers": [], "everyday": None}
+    if workload.model is None:
+        optimum = Optimum(
+            workload, X, y, first["ids"], tolerance=1e-16 if workload.penalty == "l1" else 1e-12
+        )
+        result["gap"] = max(optimum.gap(run["w"], run["b"]) for run in runs)
+        if not result["gap"] <= workload.required_gap:
+            raise SystemExit(
+                f"{workload.name}: jaxclass did not reach the optimum; its gap is {result['gap']:.1e}"
+            )
+        result["peers"] = (tuning.search_peers if workload.name == "small" else tuning.path_peers)(
+            task, optimum
+        )
+        result["everyday"] = (
+            None if workload.loss or workload.penalty == "l1" else tuning.everyday(task, optimum)
+        )
+    for peer in other_objectives.PEERS.get(workload.name, lambda task: [])(task):
+        ours = float(first["errors"][:, : peer["folds"]].mean(1).min())
+        if ours > peer["error"] + other_objectives.ALLOWANCE:
+            raise SystemExit(
+                f"{workload.name}: jaxclass errs on {ours:.2%}, {peer['peer']} on {peer['error']:.2%}"
+            )
+        result["peers"].append(peer | {"our_error": ours, "passed": True})
     return result
 
 

@@ -2,15 +2,16 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import expit, log_softmax
+from scipy.sparse import issparse
+from scipy.special import entr, expit, log_softmax
 
 import jaxclass as jc
 from benchmarks.workloads import FOLDS, Workload, focal
 
-REQUIRED_GAP = 1e-4
 _CERTIFIED_GAP = 1e-6
 
 
@@ -30,12 +31,11 @@ class Optimum:
     """The minimum of every lane's objective.
 
     jaxclass proposes it, in float64 at a tight tolerance. It is not trusted: an l2-strongly convex objective
-    is within |gradient|^2 / (2 l2) of its minimum, and NumPy checks that bound to a millionth.
+    is within |gradient|^2 / (2 l2) of its minimum, and NumPy checks that bound to a millionth. Under an
+    L1 penalty it checks the duality gap.
     """
 
-    def __init__(
-        self, workload: Workload, X: np.ndarray, y: np.ndarray, ids: np.ndarray, tolerance: float
-    ) -> None:
+    def __init__(self, workload: Workload, X: Any, y: np.ndarray, ids: np.ndarray, tolerance: float) -> None:
         self.workload, self.X, self.y, self.ids = workload, X, np.unique(y, return_inverse=True)[1], ids
         with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=jc.FitWarning):
             w, b = workload.hyperplanes(
@@ -48,16 +48,28 @@ class Optimum:
                 raise RuntimeError(f"the reference for {workload.name} is only certified to {worst:.1e}")
 
     def _evaluate(self, fold: int, w: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        X, y, l2 = self.X[self.ids != fold].astype(float), self.y[self.ids != fold], self.workload.l2
+        X, y, strength = (
+            self.X[self.ids != fold].astype(float),
+            self.y[self.ids != fold],
+            self.workload.strengths,
+        )
         if self.workload.standardized:
             X = (X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1)
-        h = np.einsum("nd,vd...->vn...", X, w, optimize=True) - b[:, None]
-        loss, slope = _loss_and_slope(self.workload.loss, h, y)
+        h = (
+            np.stack([X @ each for each in w])
+            if issparse(X)
+            else np.einsum("nd,vd...->vn...", X, w, optimize=True)
+        )
+        loss, slope = _loss_and_slope(self.workload.loss, h - b[:, None], y)
         flat = w.reshape(len(w), -1)
-        for_w = np.einsum("nd,vn...->vd...", X, slope, optimize=True).reshape(flat.shape) / len(X)
-        for_b = slope.mean(1).reshape(len(w), -1)
-        squared = ((for_w + l2[:, None] * flat) ** 2).sum(1) + (for_b**2).sum(1)
-        return loss.mean(1) + l2 / 2 * (flat**2).sum(1), squared / (2 * l2)
+        for_w = slope @ X if slope.ndim == 2 else np.einsum("nd,vn...->vd...", X, slope, optimize=True)
+        for_w, for_b = for_w.reshape(flat.shape) / len(y), slope.mean(1).reshape(len(w), -1)
+        if self.workload.penalty == "l1":
+            value = loss.mean(1) + strength * np.abs(w).sum(1)
+            feasible = np.abs(slope) * np.minimum(strength / np.abs(for_w).max(1), 1)[:, None]
+            return value, value - np.mean(entr(feasible) + entr(1 - feasible), 1) + np.abs(for_b[:, 0] * b)
+        squared = ((for_w + strength[:, None] * flat) ** 2).sum(1) + (for_b**2).sum(1)
+        return loss.mean(1) + strength / 2 * (flat**2).sum(1), squared / (2 * strength)
 
     def gap(self, w: np.ndarray, b: np.ndarray) -> float:
         """The largest relative excess among lanes [values, folds]. Later folds may be left out."""

@@ -5,6 +5,7 @@ import sys
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,6 +19,10 @@ def peak_bytes() -> int:
     if status.exists():  # On Linux, getrusage would report the parent's peak if that is higher.
         return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def size_in_bytes(X: Any) -> int:
+    return sum(part.nbytes for part in ((X.data, X.indices, X.indptr) if hasattr(X, "indptr") else (X,)))
 
 
 def main(name: str, out: str) -> None:
@@ -34,16 +39,23 @@ def main(name: str, out: str) -> None:
     cold = timed()[0]
     peak = peak_bytes()
     warm, cv = timed()
-    w, b = workload.hyperplanes(cv)
-    test_error = np.nan if X_test is None else np.mean(cv.refit().predict(X_test) != y_test)
-    figures = {
-        "cold": cold,
-        "warm": warm,
-        "peak_bytes": peak,
-        "test_error": test_error,
-        "best_l2": cv.best["l2"],
-    }
-    np.savez(out, w=w, b=b, ids=cv.folds.ids[0], converged=cv.converged.all(), **figures)
+    if warm < 1:
+        warm = np.median([timed()[0] for _ in range(5)])
+    w, b = (np.nan, np.nan) if workload.model else workload.hyperplanes(cv)
+    np.savez(
+        out,
+        w=w,
+        b=b,
+        ids=cv.folds.ids[0],
+        converged=cv.converged.all(),
+        errors=cv.scores["error"],
+        cold=cold,
+        warm=warm,
+        peak_bytes=peak,
+        result_bytes=0 if y.ndim == 1 else cv.params(0, 0).w.nbytes * cv.converged.size,
+        test_error=np.nan if X_test is None else np.mean(cv.refit().predict(X_test) != y_test),
+        best_l2=cv.best[workload.penalty],
+    )
 
 
 if __name__ == "__main__":

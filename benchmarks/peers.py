@@ -1,5 +1,7 @@
 """The other tools. Each fits one fold's path and predicts its held-out rows, on the clock."""
 
+import functools
+import importlib
 import subprocess
 import tempfile
 import time
@@ -21,12 +23,16 @@ from benchmarks.workloads import FOLDS, Workload
 
 class Task(NamedTuple):
     workload: Workload
-    X: np.ndarray
+    X: Any
     y: np.ndarray
     ids: np.ndarray
 
-    def split(self, fold: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.X[self.ids != fold], self.y[self.ids != fold], self.X[self.ids == fold]
+    def split(self, fold: int) -> tuple[Any, np.ndarray, Any]:
+        X, y, held_out = self.X[self.ids != fold], self.y[self.ids != fold], self.X[self.ids == fold]
+        if self.workload.standardized:
+            mean, scale = X.mean(0), np.where(X.std(0) > 0, X.std(0), 1)
+            X, held_out = (X - mean) / scale, (held_out - mean) / scale
+        return X, y, held_out
 
 
 class Fits(NamedTuple):
@@ -40,9 +46,8 @@ class Fits(NamedTuple):
 
 def fit_path(peer: str, task: Task, fold: int, tolerance: float, limit: float) -> Fits:
     with warnings.catch_warnings(action="ignore"):
-        if peer in ("glmnet", "optax"):
-            return (_glmnet if peer == "glmnet" else _optax)(task, fold, tolerance, limit)
-        return _scikit_learn(peer, task, fold, tolerance, limit)
+        others = {"glmnet": _glmnet, "optax": _optax, "skglm": _skglm}
+        return others.get(peer, functools.partial(_scikit_learn, peer))(task, fold, tolerance, limit)
 
 
 def _hyperplane(fitted: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -54,13 +59,37 @@ def _scikit_learn(solver: str, task: Task, fold: int, tolerance: float, limit: f
     X, y, held_out = task.split(fold)
     model: Any = LogisticRegression(solver=solver, tol=tolerance, max_iter=10_000, warm_start=True)
     fits = []
-    for l2 in task.workload.l2:
+    for l2 in task.workload.strengths:
         model.set_params(C=1 / (l2 * len(y))).fit(X, y).predict_proba(held_out)
         fits.append(_hyperplane(model))
         if time.perf_counter() - begun > limit:
             return Fits(limit)
     w, b = map(np.array, zip(*fits, strict=True))
     return Fits(time.perf_counter() - begun, w, b)
+
+
+def _skglm(task: Task, fold: int, tolerance: float, limit: float) -> Fits:
+    try:
+        skglm = importlib.import_module("skglm")
+    except ImportError:
+        raise FileNotFoundError("skglm is not installed") from None
+
+    def path() -> Fits:
+        begun = time.perf_counter()
+        X, y, held_out = task.split(fold)
+        X, model, fits = (
+            np.asfortranarray(X),
+            skglm.SparseLogisticRegression(tol=tolerance, warm_start=True),
+            [],
+        )
+        for l1 in task.workload.strengths:
+            fits.append(_hyperplane(model.set_params(alpha=l1).fit(X, y)))
+            np.matmul(held_out, fits[-1][0])
+        w, b = map(np.array, zip(*fits, strict=True))
+        return Fits(time.perf_counter() - begun, w, b)
+
+    path()  # Numba compiles.
+    return path()
 
 
 def _optax(task: Task, fold: int, tolerance: float, limit: float) -> Fits:
@@ -90,7 +119,7 @@ def _optax(task: Task, fold: int, tolerance: float, limit: float) -> Fits:
     compiling = time.perf_counter()
     compiled = jax.jit(fit).lower(theta, X, y, np.float32(1)).compile()
     once, fits = time.perf_counter() - compiling, []
-    for l2 in task.workload.l2:
+    for l2 in task.workload.strengths:
         theta = compiled(theta, X, y, np.float32(l2))
         fits.append(np.asarray(theta))
         np.matmul(held_out, fits[-1][:-1])
@@ -105,9 +134,15 @@ suppressMessages(library(glmnet))
 read <- function(name) readBin(name, "double", file.size(name) / 8)
 y <- read("y"); l2 <- read("l2"); X <- matrix(read("X"), length(y))
 cat("ready\\n"); flush(stdout())
-clock <- system.time(
-    fit <- glmnet(X, y, "binomial", alpha = 0, lambda = l2, standardize = FALSE, thresh = %g))
-writeBin(c(clock[["elapsed"]], as.matrix(coef(fit))), "out")
+glmnet.control(fdev = 0, devmax = 1)
+timed <- function() {
+    begun <- Sys.time()
+    fit <<- glmnet(X, y, "binomial", alpha = %d, lambda = l2, standardize = FALSE, thresh = %g)
+    as.numeric(Sys.time() - begun, units = "secs")
+}
+seconds <- timed()
+if (seconds < 1) seconds <- median(replicate(9, timed()))
+writeBin(c(seconds, as.matrix(coef(fit))), "out")
 """
 
 
@@ -115,14 +150,14 @@ def _glmnet(task: Task, fold: int, tolerance: float, limit: float) -> Fits:
     X, y, _ = task.split(fold)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for file, array in (("X", X.T), ("y", y), ("l2", task.workload.l2)):
+        for file, array in (("X", X.T), ("y", y), ("l2", task.workload.strengths)):
             np.ascontiguousarray(array, float).tofile(folder / file)
-        (folder / "fit.R").write_text(_GLMNET % tolerance)
+        (folder / "fit.R").write_text(_GLMNET % (task.workload.penalty == "l1", tolerance))
         with subprocess.Popen(["Rscript", "fit.R"], cwd=folder, stdout=subprocess.PIPE) as process:
             if process.stdout is None or not process.stdout.readline():
                 raise FileNotFoundError("R's glmnet package is not installed")
             try:
-                process.wait(None if limit == np.inf else limit)
+                process.wait(None if limit == np.inf else limit + 2)
             except subprocess.TimeoutExpired:
                 process.kill()
                 return Fits(limit)
@@ -137,7 +172,7 @@ def grid_search(task: Task, folds: int, jobs: int, **settings: Any) -> tuple[flo
     pipeline = Pipeline([*steps, ("last", LogisticRegression(**settings))])
     splits = [(np.flatnonzero(task.ids != fold), np.flatnonzero(task.ids == fold)) for fold in range(folds)]
     # One C serves all folds, whose sizes differ by a row at most.
-    C = 1 / task.workload.l2 / len(splits[0][0])
+    C = 1 / task.workload.strengths / len(splits[0][0])
     fits: list[Any] = []
 
     def score(fitted: Any, X: np.ndarray, y: np.ndarray) -> float:

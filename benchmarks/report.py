@@ -39,6 +39,9 @@ def record(name: str, result: dict[str, Any], root: Path = ROOT) -> str:
 
 
 def _peer(peer: dict[str, Any]) -> str:
+    if "error" in peer:
+        errors = f"error {peer['error']:.2%} against our {peer['our_error']:.2%}"
+        return f"{peer['peer']} ({errors}): {peer['seconds']:.3g} s"
     if peer["gap"] is None:
         return f"{peer['peer']}: stopped as slower"
     mode = f"{peer['processes']} processes" if peer["processes"] > 1 else "one process"
@@ -51,7 +54,7 @@ def _speed(name: str, r: dict[str, Any]) -> list[str]:
     times = [f"{seconds:.3g} s" for seconds in (r["cold"], r["warm"], fastest)]
     ratios = [f"{fastest / r[kind]:.3g}x" for kind in ("cold", "warm")]
     memory = f"{r['peak_bytes'] / 1e9:.2f} ({r['bound_bytes'] / 1e9:.2f}) GB"
-    return [f"`{name}`", *times, *ratios, f"{r['gap']:.0e}", memory]
+    return [f"`{name}`", *times, *ratios, "-" if r["gap"] is None else f"{r['gap']:.0e}", memory]
 
 
 def _others(name: str, r: dict[str, Any]) -> list[str]:

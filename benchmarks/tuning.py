@@ -8,7 +8,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from benchmarks.optimum import REQUIRED_GAP, Optimum
+from benchmarks.optimum import Optimum
 from benchmarks.peers import Task, fit_path, grid_search
 from benchmarks.workloads import FOLDS
 
@@ -16,13 +16,13 @@ _LADDER = [digit * 10.0**power for power in range(-2, -12, -1) for digit in (5, 
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _loosest(start: float, attempt: Callable[[float], dict[str, Any]]) -> dict[str, Any]:
+def _loosest(start: float, required: float, attempt: Callable[[float], dict[str, Any]]) -> dict[str, Any]:
     """Walk the ladder from `start` to where failing turns into passing, or until time runs out."""
     rung, tried = int(np.argmin(np.abs(np.log(np.array(_LADDER) / start)))), {}
     while rung not in tried and 0 <= rung < len(_LADDER):
         result = tried[rung] = {"tolerance": float(f"{_LADDER[rung]:.0e}")} | attempt(_LADDER[rung])
         print("   ", result, file=sys.stderr, flush=True)
-        result["passed"] = result["gap"] is not None and result["gap"] <= REQUIRED_GAP
+        result["passed"] = result["gap"] is not None and result["gap"] <= required
         rung += -1 if result["passed"] or result["gap"] is None else 1
     finished = [result for result in tried.values() if result["passed"]]
     return min(finished, key=lambda r: r["seconds"]) if finished else tried[max(tried)]
@@ -36,9 +36,9 @@ def path_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
     results, fastest = [], np.inf
     for peer, start in task.workload.peers.items():
         print(f"  {peer}", file=sys.stderr)
-        # glmnet has no threads, and JAX's cannot be limited.
+        # glmnet and skglm have no threads, and JAX's cannot be limited.
         at_once = min(CORES, FOLDS)
-        modes = {"glmnet": [at_once], "optax": [1]}.get(peer, sorted({1, at_once}))
+        modes = {"glmnet": [at_once], "skglm": [at_once], "optax": [1]}.get(peer, sorted({1, at_once}))
 
         def attempt(
             tolerance: float, processes: int, peer: str = peer, limit: float = np.inf
@@ -52,7 +52,11 @@ def path_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
             return {"peer": peer, "processes": processes, "seconds": float(seconds), "gap": gap}
 
         try:
-            best = _loosest(start, lambda tolerance: attempt(tolerance, modes[-1], limit=fastest))  # noqa: B023
+            best = _loosest(
+                start,
+                task.workload.required_gap,
+                lambda tolerance: attempt(tolerance, modes[-1], limit=fastest),
+            )
         except FileNotFoundError as missing:
             print(f"    skipped: {missing}", file=sys.stderr)
             continue
@@ -60,7 +64,11 @@ def path_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
         for processes in modes[:-1]:
             other = attempt(best["tolerance"], processes, limit=fastest)
             print("   ", other, file=sys.stderr, flush=True)
-            if other["gap"] is not None and other["gap"] <= REQUIRED_GAP:
+            if (
+                other["seconds"] < best["seconds"]
+                and other["gap"] is not None
+                and other["gap"] <= task.workload.required_gap
+            ):
                 best, fastest = best | other | {"passed": True}, min(fastest, other["seconds"])
         results.append(best)
     return results
@@ -80,7 +88,7 @@ def search_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
             seconds = float(np.median([run[0] for run in runs]))
             return {"peer": f"GridSearchCV, {solver}", "processes": jobs, "seconds": seconds, "gap": gap}
 
-        best = _loosest(start, attempt)
+        best = _loosest(start, task.workload.required_gap, attempt)
         spread = attempt(best["tolerance"], CORES)
         results.append(best | spread | {"gap": best["gap"]} if spread["seconds"] < best["seconds"] else best)
     return results
@@ -88,5 +96,5 @@ def search_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
 
 def everyday(task: Task, optimum: Optimum) -> dict[str, Any]:
     """GridSearchCV at scikit-learn's defaults; on one fold, multiplied up, unless the data is small."""
-    seconds, w, b = grid_search(task, FOLDS if task.X.size < 10**6 else 1, 1)
+    seconds, w, b = grid_search(task, FOLDS if task.X.size < 10**5 else 1, 1)
     return {"seconds": seconds, "gap": optimum.gap(w, b)}

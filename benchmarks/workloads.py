@@ -23,34 +23,47 @@ def focal(h: jax.Array, y: jax.Array) -> jax.Array:
 class Workload:
     name: str
     load: Callable[[], jc.datasets.Dataset]
-    values: int  # Of l2, from 1e-1 to 1e-5.
+    values: int  # Of the penalty,
     peers: dict[str, float] = dataclasses.field(default_factory=dict)  # Where each one's tuning starts.
+    powers: tuple[float, float] = (-1, -5)  # between these powers of ten.
+    penalty: str = "l2"
     loss: Callable[..., jax.Array] | None = None
     standardized: bool = False
+    required_gap: float = 1e-4
+    # A model of its own is judged by cross-validated error, against peers with other objectives.
+    model: Callable[..., jc.Model] | None = None
+    gammas: tuple[float, ...] = ()
 
     @property
-    def l2(self) -> np.ndarray:
-        return np.logspace(-1, -5, self.values)
+    def strengths(self) -> np.ndarray:
+        return np.logspace(*self.powers, self.values)
 
     def grid(self, **settings: Any) -> jc.Grid:
-        def model(l2: float) -> jc.Model:
-            last = jc.linear(self.loss, l2, **settings) if self.loss else jc.logistic(l2, **settings)
+        def model(**point: Any) -> jc.Model:
+            make = self.model or (functools.partial(jc.linear, self.loss) if self.loss else jc.logistic)
+            last = make(**point, **settings)
             return jc.chain(jc.standardize(), last) if self.standardized else last
 
-        return jc.grid(model, l2=self.l2)
+        return jc.grid(
+            model, **({"gamma": list(self.gammas)} if self.gammas else {}), **{self.penalty: self.strengths}
+        )
 
     def hyperplanes(self, cv: jc.CrossValidation) -> tuple[np.ndarray, np.ndarray]:
-        """Every lane's w and b, with the leading axes [values, folds]."""
+        """Every lane's w and b, with the leading axes [values, folds], in any standardized features."""
         lanes = [[cv.params(value, fold) for fold in range(FOLDS)] for value in range(self.values)]
         lanes = [[lane[-1] if self.standardized else lane for lane in row] for row in lanes]
         w = np.array([[lane.w for lane in row] for row in lanes], float)
-        # After `standardize`, b is that of the standardized features.
         return w, np.array([[lane.b for lane in row] for row in lanes], float)
 
 
+def digits(rows: int) -> jc.datasets.Dataset:
+    X, y, X_test, y_test = jc.datasets.load("mnist")
+    return jc.datasets.Dataset(X[:rows].copy(), y[:rows], X_test, y_test)
+
+
 def eights(rows: int) -> jc.datasets.Dataset:
-    X, y, _, _ = jc.datasets.load("mnist")
-    return jc.datasets.Dataset(X[:rows].copy(), (y[:rows] == 8).astype(int))
+    X, y, _, _ = digits(rows)
+    return jc.datasets.Dataset(X, (y == 8).astype(int))
 
 
 def breast_cancer() -> jc.datasets.Dataset:
@@ -59,19 +72,47 @@ def breast_cancer() -> jc.datasets.Dataset:
     return jc.datasets.Dataset(*map(np.asarray, load_breast_cancer(return_X_y=True)))
 
 
+def golub() -> jc.datasets.Dataset:
+    X, y, _, _ = jc.datasets.load("golub")
+    return jc.datasets.Dataset(X, (y == "AML").astype(int))
+
+
+_partial = functools.partial
 WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload(
             "dense",
-            functools.partial(eights, 60_000),
+            _partial(eights, 60_000),
             20,
-            {"newton-cholesky": 2e-3, "newton-cg": 2e-5, "glmnet": 5e-7},
+            {"newton-cholesky": 2e-3, "newton-cg": 2e-5, "glmnet": 2e-7},
+        ),
+        Workload("softmax", _partial(jc.datasets.load, "mnist"), 10, {"lbfgs": 1e-5, "newton-cg": 1e-5}),
+        Workload("custom", _partial(eights, 20_000), 20, {"optax": 5e-5}, loss=focal),
+        Workload("small", breast_cancer, 20, {"newton-cholesky": 2e-4, "lbfgs": 1e-5}, standardized=True),
+        Workload(
+            "sparse",
+            _partial(jc.datasets.load, "rcv1"),
+            20,
+            {"newton-cg": 1e-6, "lbfgs": 1e-6},
+            (-2, -7),
+            required_gap=1e-3,
         ),
         Workload(
-            "softmax", functools.partial(jc.datasets.load, "mnist"), 10, {"newton-cg": 2e-5, "lbfgs": 2e-5}
+            "topics",
+            _partial(jc.datasets.load, "rcv1_topics"),
+            5,
+            powers=(-3, -5),
+            model=_partial(jc.svm, loss="squared_hinge"),
         ),
-        Workload("custom", functools.partial(eights, 20_000), 20, {"optax": 5e-5}, loss=focal),
-        Workload("small", breast_cancer, 20, {"newton-cholesky": 2e-4, "lbfgs": 1e-5}, standardized=True),
+        Workload("lasso", golub, 30, {"glmnet": 1e-6, "skglm": 1e-4}, (-0.5, -2.5), "l1", standardized=True),
+        Workload(
+            "kernel",
+            _partial(digits, 10_000),
+            6,
+            powers=(-3, -6),
+            model=jc.kernel_svm,
+            gammas=(0.01, 0.02, 0.05),
+        ),
     )
 }

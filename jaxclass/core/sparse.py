@@ -69,7 +69,11 @@ class Sparse:
 
     def narrowed(self) -> "Sparse":
         """Without the columns that have no entries."""
-        return self if self.used is None else dataclasses.replace(self, used=None, place=None, width=len(self.used))
+        return (
+            self
+            if self.used is None
+            else dataclasses.replace(self, used=None, place=None, width=len(self.used))
+        )
 
     def widen(self, rows: Float[Array, "stored k"]) -> Float[Array, "d k"]:
         """Values for the columns of `narrowed`, with zeros for the others."""
@@ -87,7 +91,11 @@ class Sparse:
         columns = jnp.asarray(left, self.dtype).reshape(-1, len(self)).T
         columns = columns if self.row_scale is None else columns * self.row_scale[:, None]
         if self.selected is not None:
-            columns = jnp.zeros((len(self.by_row.first) - 1, columns.shape[1]), self.dtype).at[self.selected].add(columns)
+            columns = (
+                jnp.zeros((len(self.by_row.first) - 1, columns.shape[1]), self.dtype)
+                .at[self.selected]
+                .add(columns)
+            )
         product = _multiply(self.by_column, self.by_row, columns, self.entrywise)
         return self.widen(product).T.reshape(*jnp.shape(left)[:-1], self.width)
 
@@ -141,7 +149,9 @@ def _narrow_product(chunks: Chunks, entrywise: Entrywise, right: Array) -> Array
         return total.at[row].add(sum(terms), indices_are_sorted=True, mode="promise_in_bounds")
 
     blocks = -(-chunks.first[-1] // chunks.row.shape[1])
-    return jax.lax.fori_loop(0, blocks, add_block, jnp.zeros((len(chunks.first) - 1, right.shape[1]), right.dtype))
+    return jax.lax.fori_loop(
+        0, blocks, add_block, jnp.zeros((len(chunks.first) - 1, right.shape[1]), right.dtype)
+    )
 
 
 def _result_type(right: Any, *parts: Any, entrywise: Entrywise) -> Any:

@@ -133,7 +133,9 @@ def descend(
         gap = decrement / 2 * jnp.maximum(point.step, 1) * jnp.maximum(steps.astype(z.dtype) / 4, 1)
         gap = jnp.minimum(gap * built.doubt.max(0), jnp.maximum(gap, built.most_gap(gradient, lanes.penalty)))
         close = state.running & (jnp.abs(gap) <= tolerance * jnp.abs(point.value))
-        running = usable & ~close & (steps < allowed) & (point.step > _SHORTEST) & (jnp.abs(point.value) > floor)
+        running = (
+            usable & ~close & (steps < allowed) & (point.step > _SHORTEST) & (jnp.abs(point.value) > floor)
+        )
         return _Descent(
             state.theta + each(point.step) * direction,
             state.z + each(point.step) * along,
@@ -151,5 +153,7 @@ def descend(
     one, nowhere, running = jnp.ones_like(risk), jnp.zeros_like(theta), allowed > 0
     regularizer = lanes.regularizer(theta)
     point = Point(one, risk + regularizer, one, residual)
-    start = _Descent(theta, z, regularizer, point, nowhere, nowhere, one, 0 * allowed, running, jnp.zeros_like(running))
+    start = _Descent(
+        theta, z, regularizer, point, nowhere, nowhere, one, 0 * allowed, running, jnp.zeros_like(running)
+    )
     return jax.lax.while_loop(lambda state: state.running.any(), iterate, start)

@@ -95,7 +95,9 @@ def maximize_dual(options: Options, shared: tuple[Any, Any], problem: Dual, star
 
     contested = jnp.any(problem.y * problem.cost > 0, -1) & jnp.any(problem.y * problem.cost < 0, -1)
     nothing = jnp.full((len(contested), _KEPT), gram.n, jnp.int32)
-    state = _Lanes(start._replace(converged=~contested), problem.y, jnp.ones_like(start.b), nothing, contested)
+    state = _Lanes(
+        start._replace(converged=~contested), problem.y, jnp.ones_like(start.b), nothing, contested
+    )
     end = jax.lax.while_loop(lambda state: state.active.any(), one_round, state)
     return end.result._replace(beta=end.result.beta * end.stretch[:, None])
 

@@ -19,6 +19,7 @@ from jaxclass.solvers.diagonal import diagonal
 from jaxclass.solvers.problem import Problem
 
 _ROUND = 20  # Iterations, at first.
+_OWN_FACTOR_FLOPS = 2**31  # Curvature sits on a few rows, which differ from lane to lane.
 _NARROWEST = 0.03  # Of the hinge's rounded corner, in units of the margin.
 
 
@@ -78,7 +79,9 @@ def minimize_hinge(hard: bool, X: Any, problem: Problem, start: Certified) -> Ce
             problem=problem._replace(args=args, tolerance=accuracy**2 if hard else accuracy)
         )
         z = lanes.margins(before.theta)
-        built = preconditioner.build(rounded, rounded.curvature(z), active[:, None] & problem.free)
+        built = preconditioner.build(
+            rounded, rounded.curvature(z), active[:, None] & problem.free, _OWN_FACTOR_FLOPS
+        )
         allowed = jnp.minimum(_ROUND + before.iterations // 4, problem.max_iterations - before.iterations)
         wary = built._replace(doubt=jnp.full_like(built.doubt, 1e6))
         end = descend(rounded, wary, before.theta, z, jnp.where(active, allowed, 0), -jnp.ones_like(width))

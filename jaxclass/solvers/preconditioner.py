@@ -73,7 +73,10 @@ def is_wide(X: Any, row_scale: Array | None) -> bool:
 
 
 def build(
-    batch: Batch, curvature: Float[Array, "lanes outputs n"], members: Bool[Array, "lanes outputs"]
+    batch: Batch,
+    curvature: Float[Array, "lanes outputs n"],
+    members: Bool[Array, "lanes outputs"],
+    own_flops: int = _OWN_FACTOR_FLOPS,
 ) -> Preconditioner:
     """Precondition every lane. Only the `members` shape what is shared."""
     X, penalty = batch.X, batch.penalty[:, 0, :-1]
@@ -84,7 +87,7 @@ def build(
     (n, d), (lanes, outputs) = X.shape, members.shape
     m = min(n, max(3 * d, 2048), max(_MAX_ENTRIES // d, 1024))
     factored = d <= _MAX_FACTOR_WIDTH and outputs * d * d <= _MAX_ENTRIES
-    own = lanes == 1 or (m == n and lanes * outputs * n * d * d <= _OWN_FACTOR_FLOPS)
+    own = lanes == 1 or (m == n and lanes * n * d <= min(own_flops // (outputs * d), _MAX_ENTRIES // 4))
     total = jnp.maximum(curvature.sum(-1), _TINY)
     members = members | (lanes == 1)
     vote = members.astype(X.dtype) / jnp.maximum(members.sum(0), 1)

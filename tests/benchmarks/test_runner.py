@@ -18,7 +18,7 @@ IDS = np.arange(100) % 5
 def test_the_gap_agrees_with_newtons_method_and_catches_a_poor_fit():
     workload = Workload("toy", None, 2)
     optimum = Optimum(workload, X, Y, IDS, 1e-14)
-    w, b = map(np.array, zip(*(newton(X[IDS > 0], Y[IDS > 0], l2) for l2 in workload.l2), strict=True))
+    w, b = map(np.array, zip(*(newton(X[IDS > 0], Y[IDS > 0], l2) for l2 in workload.strengths), strict=True))
     assert abs(optimum.gap(w[:, None], b[:, None])) < 1e-9
     assert optimum.gap(0.9 * w[:, None], b[:, None]) > 1e-3
     with pytest.raises(RuntimeError, match="only certified"):
@@ -34,7 +34,7 @@ def test_peers_solve_the_same_problem(peer, loss):
 
 @pytest.mark.parametrize("start", [1e-2, 1e-8])
 def test_a_peer_gets_the_loosest_tolerance_that_passes(start):
-    best = tuning._loosest(start, lambda tolerance: {"gap": 3 * tolerance, "seconds": 1 / tolerance})
+    best = tuning._loosest(start, 1e-4, lambda tolerance: {"gap": 3 * tolerance, "seconds": 1 / tolerance})
     assert best["tolerance"] == 2e-5
 
 

@@ -1,0 +1,111 @@
+"""Peers that minimize something a little different, and so are compared by their held-out error."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+from sklearn.datasets import dump_svmlight_file
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import SVC, LinearSVC
+
+from benchmarks.peers import Task
+from benchmarks.tuning import CORES
+from benchmarks.workloads import FOLDS
+
+ALLOWANCE = 0.005  # Of cross-validated error.
+
+
+def _in_parallel(
+    name: str, one_fold: Callable[[Task, int], tuple[float, float]], task: Task
+) -> dict[str, Any]:
+    """One fold for each process, multiplied up. The error is the best candidate's on those folds."""
+    processes = min(CORES, FOLDS)
+    runs: Any = joblib.Parallel(processes)(joblib.delayed(one_fold)(task, fold) for fold in range(processes))
+    seconds, errors = zip(*runs, strict=True)
+    return {
+        "peer": name,
+        "processes": processes,
+        "folds": processes,
+        "seconds": float(np.mean(seconds) * FOLDS / processes),
+        "error": float(np.mean(errors, 0).min()),
+    }
+
+
+def _liblinear_topics(task: Task, fold: int) -> tuple[float, Any]:
+    begun = time.perf_counter()
+    X, Y, held_out = task.split(fold)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    truth, errors = task.y[task.ids == fold], []
+    for l2 in task.workload.strengths:
+        model, guess = (
+            LinearSVC(C=1 / (l2 * len(Y)), tol=0.1),
+            np.zeros_like(truth),
+        )  # LIBLINEAR's own default.
+        with warnings.catch_warnings(action="ignore"):
+            for topic in np.flatnonzero(Y.any(0)):
+                model.fit(X, Y[:, topic])
+                guess[:, topic] = held_out @ model.coef_[0] + model.intercept_ > 0
+        errors.append(np.mean(guess != truth))
+    return time.perf_counter() - begun, errors
+
+
+def _svc(task: Task, fold: int, precomputed: bool = False) -> tuple[float, Any]:
+    begun = time.perf_counter()
+    (X, y, held_out), errors = task.split(fold), []
+    for gamma in task.workload.gammas:
+        rows = [rbf_kernel(part, X, gamma).astype(float) if precomputed else part for part in (X, held_out)]
+        for l2 in task.workload.strengths:
+            settings: Any = {"kernel": "precomputed"} if precomputed else {"gamma": gamma, "cache_size": 1000}
+            fitted = SVC(C=1 / (l2 * len(y)), **settings).fit(rows[0], y)
+            errors.append(1 - fitted.score(rows[1], task.y[task.ids == fold]))
+    return time.perf_counter() - begun, errors
+
+
+def _liblinear_search(task: Task) -> list[dict[str, Any]]:
+    """Its own folds and its own doubling of C. Reading the file is taken off, and the rest split over cores."""
+    if (program := shutil.which("liblinear-train")) is None:
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        dump_svmlight_file(task.X, task.y, str(Path(folder) / "rows"), zero_based=False)
+
+        def timed(*options: str) -> tuple[float, str]:
+            begun = time.perf_counter()
+            done = subprocess.run(
+                [program, "-s", "0", "-B", "1", *options, "rows"],
+                cwd=folder,
+                capture_output=True,
+                text=True,
+                check=True,
+            )
+            return time.perf_counter() - begun, done.stdout
+
+        first = FOLDS / (FOLDS - 1) / len(task.y) / task.workload.strengths[0]
+        (reading, _), (seconds, output) = timed("-e", "1e9"), timed("-C", "-v", str(FOLDS), "-c", str(first))
+    error = 1 - float(re.findall(r"CV accuracy = ([\d.]+)", output)[-1]) / 100
+    return [
+        {
+            "peer": "liblinear -C",
+            "processes": CORES,
+            "folds": FOLDS,
+            "seconds": (seconds - reading) / CORES,
+            "error": error,
+        }
+    ]
+
+
+PEERS: dict[str, Callable[[Task], list[dict[str, Any]]]] = {
+    "sparse": _liblinear_search,
+    "topics": lambda task: [_in_parallel("LIBLINEAR", _liblinear_topics, task)],
+    "kernel": lambda task: [
+        _in_parallel("SVC", _svc, task),
+        _in_parallel("SVC on a precomputed kernel", lambda *job: _svc(*job, precomputed=True), task),
+    ],
+}
