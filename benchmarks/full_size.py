@@ -22,9 +22,7 @@ def main() -> None:
     begun = time.perf_counter()
     with warnings.catch_warnings(action="ignore", category=jc.FitWarning):
         cv = jc.cross_validate(jc.grid(jc.logistic, l2=np.logspace(-2, -7, 10)), X, y)
-    print(
-        f"Resampled RCV1, {X.shape[0]:,} x {X.shape[1]:,}, {X.nnz:,} non-zeros, {size_in_bytes(X) / 1e9:.2f} GB"
-    )
+    print(f"Resampled RCV1 of shape {X.shape}: {X.nnz:,} non-zeros, {size_in_bytes(X) / 1e9:.2f} GB")
     print(
         f"{cv.converged.sum()} of {cv.converged.size} fits converged in {time.perf_counter() - begun:.0f} s"
     )

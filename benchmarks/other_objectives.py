@@ -70,7 +70,7 @@ def _svc(task: Task, fold: int, precomputed: bool = False) -> tuple[float, Any]:
 
 
 def _liblinear_search(task: Task) -> list[dict[str, Any]]:
-    """Its own folds and its own doubling of C. Reading the file is taken off, and the rest split over cores."""
+    """With its own folds and values of C. Reading the file is taken off; the rest is split over cores."""
     if (program := shutil.which("liblinear-train")) is None:
         return []
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,6 @@
 """Find each peer's best showing: the loosest tolerance that passes, on threads or on processes."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -52,11 +53,8 @@ def path_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
             return {"peer": peer, "processes": processes, "seconds": float(seconds), "gap": gap}
 
         try:
-            best = _loosest(
-                start,
-                task.workload.required_gap,
-                lambda tolerance: attempt(tolerance, modes[-1], limit=fastest),
-            )
+            quickest = functools.partial(attempt, processes=modes[-1], limit=fastest)
+            best = _loosest(start, task.workload.required_gap, quickest)
         except FileNotFoundError as missing:
             print(f"    skipped: {missing}", file=sys.stderr)
             continue

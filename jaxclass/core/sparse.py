@@ -23,7 +23,7 @@ _ROW_BYTES = 128
 class Chunks(NamedTuple):
     """Padding has the value 0. Blocks bound the temporaries of a product."""
 
-    index: Int[Array, "blocks size width"]
+    column: Int[Array, "blocks size width"]
     value: Float[Array, "blocks size width"]
     row: Int[Array, "blocks size"]
     first: Int[Array, " rows+1"]  # Each row's first chunk.
@@ -103,7 +103,7 @@ class Sparse:
         chunks, place = self.by_row, jnp.arange(len(self))
         rows = place if self.selected is None else self.selected
         first, after = chunks.first[rows], chunks.first[rows + 1]
-        index, value = (jax.lax.collapse(part, 0, 2) for part in (chunks.index, chunks.value))
+        index, value = (jax.lax.collapse(part, 0, 2) for part in (chunks.column, chunks.value))
 
         def add_chunks(state: tuple[Array, Array]) -> tuple[Array, Array]:
             at, filled = state

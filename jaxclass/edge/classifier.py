@@ -13,8 +13,9 @@ from jaxclass.core.folds import require_count, require_seed
 from jaxclass.core.model import Info, Model, require_model
 from jaxclass.edge import notes
 from jaxclass.edge.compacting import compact
-from jaxclass.edge.features import Features, is_scipy
+from jaxclass.edge.features import Features
 from jaxclass.edge.inputs import Prepared, class_factors, label, prepare
+from jaxclass.edge.tables import is_scipy
 from jaxclass.edge.targets import lift
 from jaxclass.edge.text import top_words
 from jaxclass.functional.predictions import posterior

@@ -90,7 +90,7 @@ def cross_validate(
     if rule == "one_se" and (len(folds.ids) if is_pooled(chooser, table, pooled) else len(folds)) < 2:
         raise ValueError('rule="one_se" needs the spread of several scores, but these folds give only one')
 
-    models = grid.models
+    models: list[Model] = grid.models
     if prepared.targets is not None:
         models = [lift(model, factors, balanced) for model in models]
     if per_target and (prepared.targets is None or len(families(models)) > 1):

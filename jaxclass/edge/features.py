@@ -1,14 +1,14 @@
-"""From the user's X to a checked JAX array, the same way in training and in prediction."""
+"""From a table of numbers to finite floats for the device, the same way in training and in prediction."""
 
 import dataclasses
-import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxclass.core.views import Affine, is_sparse
-from jaxclass.edge.packing import pack, unpack
+from jaxclass.core.views import Affine
+from jaxclass.edge.packing import pack
+from jaxclass.edge.tables import Table, column_names, is_scipy, numbers, place
 from jaxclass.edge.text import count_words, is_text
 
 _LARGEST = 1e18  # Its square still fits in float32.
@@ -18,18 +18,6 @@ _SAMPLE_ENTRIES = 2**19
 def float_dtype() -> np.dtype:
     """float32, or float64 once the user has enabled it in JAX."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
-
-
-def is_scipy(X: Any) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
-
-
-class Table(NamedTuple):
-    """The user's X as real numbers: an array, or a SciPy CSR matrix."""
-
-    values: Any
-    columns: tuple[Any, ...] | None = None
-    words: np.ndarray | None = None  # What each column counts, if X was texts.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +77,7 @@ class Features:
             raise ValueError(f"the model was trained on {wanted}")
         if self.words is not None:
             return count_words(X, self.words)[0]
-        if self.columns is not None and _columns(X) is not None:
+        if self.columns is not None and column_names(X) is not None:
             if missing := [name for name in self.columns if name not in X.columns]:
                 raise ValueError(f"X lacks the columns {missing}, which the model was trained on")
             X = X[list(self.columns)]
@@ -100,9 +88,9 @@ class Features:
             )
         if self.sparse == is_scipy(values):
             return values
-        return (
-            sys.modules["scipy.sparse"].csr_array(values.astype(float)) if self.sparse else values.toarray()
-        )
+        from scipy.sparse import csr_array
+
+        return csr_array(values.astype(float)) if self.sparse else values.toarray()
 
 
 def learn_features(table: Table, live: np.ndarray) -> Features:
@@ -137,76 +125,6 @@ def _median(sample: np.ndarray) -> np.ndarray:
     return np.sort(np.ascontiguousarray(sample.T))[:, (len(sample) - 1) // 2]
 
 
-def numbers(X: Any) -> Table:
-    """X as a real matrix with rows and features."""
-    if is_text(X):
-        counts, words = count_words(X, None)
-        return Table(counts, None, words)
-    if is_sparse(X) and not X.shift.any():
-        X = unpack(X.base).multiply(np.asarray(X.scale))
-    if is_scipy(X):
-        return Table(_canonical(X))
-    columns = _columns(X)
-    if columns is not None and len(set(columns)) < len(columns):
-        raise ValueError(f"X has two columns named {next(c for c in columns if columns.count(c) > 1)!r}")
-    try:
-        values = np.asarray(X, np.float64) if isinstance(X, Affine) else np.asarray(X)
-    except ValueError:
-        row = next((i for i in range(len(X)) if np.shape(X[i]) != np.shape(X[0])), 0)
-        raise ValueError(
-            f"row {row} of X has shape {np.shape(X[row])}, but row 0 has {np.shape(X[0])}"
-        ) from None
-    if values.ndim and not len(values):
-        raise ValueError("X has no rows")
-    if values.ndim < 2:
-        raise ValueError(
-            f"X must be numbers of shape [rows, features], but has shape {values.shape}; "
-            "write X[:, None] for one feature, or X[None] for one row"
-        )
-    if not values.size:
-        raise ValueError("X has no features")
-    if values.dtype.kind in "cmM":
-        raise TypeError(f"X must hold real numbers, but holds {values.dtype}")
-    if values.dtype.kind not in "biuf":
-        values = _parse(values, columns)
-    return Table(np.where(X.mask, np.nan, values) if np.ma.is_masked(X) else values, columns)
-
-
-def _canonical(X: Any) -> Any:
-    """CSR with each entry listed once. The user's matrix is not changed."""
-    if X.ndim != 2 or 0 in X.shape:
-        raise ValueError(f"X must have rows and features, but has shape {X.shape}")
-    if X.dtype.kind not in "biuf":
-        raise TypeError(f"X must hold real numbers, but holds {X.dtype}")
-    X = X.tocsr()
-    if not X.has_canonical_format:
-        X = X.astype(np.result_type(X.dtype, np.float32), copy=True)
-        X.sum_duplicates()
-    return X
-
-
-def _columns(X: Any) -> tuple[Any, ...] | None:
-    return tuple(X.columns) if hasattr(X, "columns") else None
-
-
-def _place(index: Any, columns: tuple[Any, ...] | None) -> str:
-    row, *rest = map(int, index)
-    column = rest[0] if len(rest) == 1 else tuple(rest)
-    return f"row {row}, column {column if columns is None else repr(columns[rest[0]])}"
-
-
-def _parse(cells: np.ndarray, columns: tuple[Any, ...] | None) -> np.ndarray:
-    try:
-        return cells.astype(np.float64)
-    except (TypeError, ValueError):
-        for index, cell in np.ndenumerate(cells.astype(object)):
-            try:
-                float(cell)
-            except (TypeError, ValueError):
-                raise ValueError(f"X must hold numbers, but {_place(index, columns)} has {cell!r}") from None
-        raise
-
-
 def _require_within(values: np.ndarray, columns: Any, limit: float, shown: np.ndarray | None = None) -> None:
     if -limit < float(values.min()) and float(values.max()) < limit:
         return
@@ -214,10 +132,10 @@ def _require_within(values: np.ndarray, columns: Any, limit: float, shown: np.nd
     raise _out_of_range((values if shown is None else shown)[index], index, columns)
 
 
-def _out_of_range(value: float, index: Any, columns: Any) -> ValueError:
+def _out_of_range(value: Any, index: Any, columns: Any) -> ValueError:
     remedy = (
         "it is too large beside the others: rescale it"
         if np.isfinite(value)
         else "fill it in or drop the row"
     )
-    return ValueError(f"X has {value} at {_place(index, columns)}; {remedy}")
+    return ValueError(f"X has {value} at {place(index, columns)}; {remedy}")

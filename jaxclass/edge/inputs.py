@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import is_concrete, require_count
-from jaxclass.edge.features import Features, float_dtype, learn_features, numbers
+from jaxclass.edge.features import Features, float_dtype, learn_features
+from jaxclass.edge.tables import numbers
 from jaxclass.edge.targets import label_matrix
 
 

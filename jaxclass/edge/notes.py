@@ -31,7 +31,7 @@ def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
         (separable & ~failed, "found the classes separable, so that there is no one optimum. Use l2 > 0"),
         (
             ~(converged | failed | separable),
-            "did not converge. Raise max_iterations or the penalty, or standardize; a loss of yours must be smooth",
+            "did not converge. Raise max_iterations or the penalty, standardize, or make your loss smooth",
         ),
     )
     notes = []

@@ -48,13 +48,10 @@ def read_libsvm(
     if not paths:
         raise ValueError("read_libsvm needs at least one path")
     pairs: list[Any] = []
+    options: Any = {"n_features": n_features, "zero_based": zero_based, "multilabel": multilabel}
     for path in paths:
         try:
-            pairs.append(
-                load_svmlight_file(
-                    os.fspath(path), n_features=n_features, zero_based=zero_based, multilabel=multilabel
-                )
-            )  # pyright: ignore[reportArgumentType]
+            pairs.append(load_svmlight_file(os.fspath(path), **options))
         except (ValueError, EOFError) as problem:
             hint = "; if its indices start at 0, pass zero_based=True" if "index 0" in str(problem) else ""
             hint += (

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxclass.core.model import Model
 from jaxclass.core.targets import EachTarget
-from jaxclass.edge.features import is_scipy
+from jaxclass.edge.tables import is_scipy
 from jaxclass.models.one_vs_rest import OneVsRest
 from jaxclass.selection.choice import choose
 
@@ -17,7 +17,7 @@ from jaxclass.selection.choice import choose
 def label_matrix(y: Any, n: int) -> tuple[np.ndarray, np.ndarray] | None:
     """y as 0/1 `[n, targets]`, and the targets' names; or None if it has one label a row."""
     try:
-        matrix = np.asarray(y.toarray() if is_scipy(y) else y)
+        matrix: Any = np.asarray(y.toarray() if is_scipy(y) else y)
     except ValueError:
         matrix = np.empty(0, object)
     if matrix.dtype == object and matrix.ndim == 1 and any(isinstance(row, list | tuple | set) for row in y):

@@ -37,8 +37,8 @@ class Polynomial:
         X = as_view(X)
         if (count := math.comb(X.shape[1] + self.degree, self.degree) - 1) > _MAX_MONOMIALS:
             raise ValueError(
-                f"polynomial(degree={self.degree}) of {X.shape[1]} features makes {count:,}, past the limit of "
-                f'{_MAX_MONOMIALS:,}; put pca or select_best before it, or use kernel_svm(kernel="polynomial")'
+                f"polynomial(degree={self.degree}) of {X.shape[1]} features makes {count:,}, past the "
+                f"limit of {_MAX_MONOMIALS:,}; put pca or select_best before it, or use kernel_svm"
             )
         X, parts = as_array(X), []
         for degree in range(1, self.degree + 1):

@@ -38,7 +38,7 @@ def polynomial(A: Any, B: Any, gamma: ArrayLike = 1.0, degree: int = 3, constant
     >>> polynomial(jnp.array([[2.0]]), jnp.array([[1.0]]), degree=2).tolist()
     [[9.0]]
     """
-    return (gamma * linear(A, B) + constant) ** degree
+    return (jnp.multiply(gamma, linear(A, B)) + constant) ** degree
 
 
 def rbf(A: Any, B: Any, gamma: ArrayLike = 1.0) -> Float[Array, "n m"]:
@@ -130,7 +130,7 @@ def resolve(kernel: Any, gamma: Any, settings: dict[str, Any]) -> tuple[Kernel, 
 
 
 def in_blocks(function: Callable[[Array], Array], n: int, most: int) -> Array:
-    """`function(row numbers)` over blocks of rows, joined. The last row is repeated to fill the last block."""
+    """`function(row numbers)` over blocks of rows, joined. The last row fills up the last block."""
     blocks = -(-n // most)
     rows = jnp.minimum(jnp.arange(blocks * -(-n // blocks)), n - 1).reshape(blocks, -1)
     return function(rows[0]) if blocks == 1 else jax.lax.collapse(jax.lax.map(function, rows), 0, 2)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.folds import require_count
-from jaxclass.core.model import Info, Tiling, model, path, static, summary
+from jaxclass.core.model import Info, Tiling, model, path, static
 from jaxclass.core.settings import number
 from jaxclass.core.views import Affine, as_array, as_view, multiply
 from jaxclass.functional import predictions
@@ -76,15 +76,13 @@ class KernelSvm:
             beta, b = beta[:, 0], jnp.where(present.all(), b[0], lone_class)
         failed = ~(jnp.isfinite(found.objective) & (self.l2 > 0) & (gamma >= 0))  # pyright: ignore[reportOperatorIssue]
         info = Info(
-            found.converged & ~failed,
-            failed,
-            failed & False,
-            found.iterations,
-            found.objective * self.l2,
-            found.gap,
-            failed & False,
+            converged=jnp.all(found.converged & ~failed),
+            failed=failed.any(),
+            iterations=found.iterations.max(),
+            objective=found.objective.sum() * self.l2,
+            gap=found.gap.max(),
         )
-        return SupportRows(X, beta, b, jnp.arange(len(X)), gamma, present), summary(info)
+        return SupportRows(X, beta, b, jnp.arange(len(X)), gamma, present), info
 
     def apply(self, params: SupportRows, X: Any) -> Float[Array, "n classes"]:
         X, rows = (self.kernel.about(as_view(part), params.rows) for part in (X, params.rows))

@@ -51,7 +51,7 @@ class _Gram:
 
     def __init__(self, options: Options, X: Any, settings: Any) -> None:
         self.X, self.n = X, len(X)
-        self.kernel = functools.partial(options.kernel.finite, settings=settings)
+        self.kernel: Any = functools.partial(options.kernel.finite, settings=settings)
         self.whole = in_blocks(self._rows, self.n, _WORKING_SET) if options.keep_gram else None
 
     def _rows(self, rows: Array) -> Array:

@@ -43,20 +43,18 @@ class _Rounded:
     cap: float
 
     def unclipped(self, z: Array, args: Any) -> Array:
-        y, old, width = args
+        y, old, width, _ = args
         return old + (1 - y * z[0]) / width
 
     def value(self, z: Array, args: Any) -> Array:
-        y, old, width = args
+        y, old, width, _ = args
         new = jax.lax.stop_gradient(jnp.clip(self.unclipped(z, args), 0, self.cap))
         return new * (1 - y * z[0]) - width / 2 * new * (new - 2 * old)
 
     def curvature(self, z: Array, args: Any) -> Array:
         """With tails, for the rows that are about to enter the corner."""
         wanted = self.unclipped(z, args)
-        outside = jnp.abs(wanted - jnp.clip(wanted, 0, self.cap))
-        if self.cap == jnp.inf:
-            outside *= args[2] * 30
+        outside = jnp.abs(wanted - jnp.clip(wanted, 0, self.cap)) / args[3]
         return (jnp.where(outside > 0, 0.3 / (1 + outside) ** 3, 1) / args[2])[None]
 
 
@@ -73,11 +71,9 @@ def minimize_hinge(hard: bool, X: Any, problem: Problem, start: Certified) -> Ce
 
     def one_round(state: tuple[Certified, Array, Array, Array]) -> tuple[Certified, Array, Array, Array]:
         before, width, shortfall, active = state
-        args = y, before.multipliers, width
+        args = y, before.multipliers, width, jnp.maximum(typical(before.multipliers), _NARROWEST / width)
         accuracy = jnp.clip(before.gap, problem.tolerance, 1) / 20
-        rounded = lanes._replace(
-            problem=problem._replace(args=args, tolerance=accuracy**2 if hard else accuracy)
-        )
+        rounded = lanes._replace(problem=problem._replace(args=args, tolerance=accuracy**2))
         z = lanes.margins(before.theta)
         built = preconditioner.build(
             rounded, rounded.curvature(z), active[:, None] & problem.free, _OWN_FACTOR_FLOPS
@@ -135,10 +131,11 @@ def _certify(lanes: Batch, variance: Array | None, theta: Array, z: Array, multi
     inseparable = jnp.zeros(len(y), bool)
     if variance is None:
         # With a small penalty, the hinge of rows just short of the margin is most of the gap.
-        stretch = 1 + jnp.array([0, 1e-6, 1e-5, 1e-4], z.dtype)[:, None]
+        clearing = (1 + 1e-6) / jnp.clip(_nearest(lanes, z), 0.5, 1)
+        stretch = jnp.stack([jnp.ones_like(clearing), jnp.full_like(clearing, 1 + 1e-4), clearing])
         hinge = jnp.sum(problem.weight * jax.nn.relu(1 - stretch[..., None] * y * z[:, 0]), -1)
         candidates = hinge + stretch**2 * lanes.regularizer(theta)
-        objective, theta = candidates.min(0), theta * each(stretch[candidates.argmin(0), 0])
+        objective, theta = candidates.min(0), theta * each(stretch[candidates.argmin(0), jnp.arange(len(y))])
         gap = 1 - (total - length / (2 * problem.l2)) / objective
     else:
         nearest = _nearest(lanes, z)
