@@ -78,7 +78,7 @@ def prepare(X: Any, y: Any, weights: Any, groups: Any) -> Prepared:
 def _on_device(X: Any, y: Any, weight: Any, group: Any, n_classes: int) -> Data:
     if isinstance(X, np.ndarray):
         # The first transfer may share memory with the user's array, whatever `may_alias` says.
-        X = jax.device_put(jax.device_put(X), may_alias=False).block_until_ready()
+        X = jax.block_until_ready(jax.device_put(jax.device_put(X), may_alias=False))
     return jax.device_put(Data(X, y, weight, group, n_classes))
 
 

@@ -48,7 +48,7 @@ def _chunks(matrix: Any, lengths: np.ndarray, renumber: np.ndarray | None, dtype
         if table is not None:
             for block in array:
                 block[:] = table[block]
-        return jax.device_put(array).block_until_ready()
+        return jax.block_until_ready(jax.device_put(array))
 
     index, value = padded(matrix.indices, np.int32, renumber), padded(matrix.data, dtype)
     return Chunks(index, value, *jax.device_put((row, first)))

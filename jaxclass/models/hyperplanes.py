@@ -18,7 +18,7 @@ from jaxclass.solvers.preconditioner import is_wide
 from jaxclass.solvers.problem import Loss, Problem
 from jaxclass.solvers.smooth import minimize
 
-_TOLERANCE = 2e-5  # Of an estimate of the gap.
+TOLERANCE = 2e-5  # Of an estimate of the gap.
 PROVEN_TOLERANCE = 5e-4  # Of a bound on it, which is looser than the gap itself.
 
 
@@ -78,9 +78,6 @@ def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
     if isinstance(X, Sparse):
         used, row_scale = used if X.used is None else X.used, X.row_scale
         X = dataclasses.replace(X.narrowed(), row_scale=None)
-    tolerance = model.tolerance
-    if tolerance is None:
-        tolerance = PROVEN_TOLERANCE if l1 is None and is_wide(X, row_scale) else _TOLERANCE
     present, weight = data.class_totals() > 0, jnp.asarray(data.weight, X.dtype)
     problem = Problem(
         args=args,
@@ -88,7 +85,7 @@ def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
         l2=jnp.asarray(model.l2, X.dtype),
         scale=view.scale[used].astype(X.dtype),
         free=present[:outputs] & (present.sum() > 1),
-        tolerance=jnp.asarray(tolerance, X.dtype),
+        tolerance=jnp.asarray(model.tolerance, X.dtype),
         max_iterations=jnp.asarray(model.max_iterations, jnp.int32),
         row_scale=row_scale,
         l1=None if l1 is None else jnp.asarray(l1, X.dtype),
@@ -106,6 +103,8 @@ def fit_hyperplanes(
     """Minimize the mean of a smooth loss, plus the penalties of `model`."""
     posed = pose(model, args, data, start)
     problem = posed.problem
+    if problem.l1 is None and is_wide(posed.X, problem.row_scale):
+        problem = problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
     solution = minimize(loss, posed.X, problem, posed.guess)
     sound = jnp.isfinite(solution.objective) & jnp.isfinite(solution.theta).all() & (problem.l2 >= 0)
     sound = sound if problem.l1 is None else sound & (problem.l1 >= 0)

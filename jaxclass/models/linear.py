@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.model import Info, cannot_be_traced, model, path, static
 from jaxclass.functional import losses
-from jaxclass.models.hyperplanes import Hyperplanes, fit_hyperplanes, solver_settings
+from jaxclass.models.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Linear:
     traced: dict[str, Any] = dataclasses.field(default_factory=dict)
     l2: ArrayLike = path(1e-4)
     l1: ArrayLike | None = path(None)
-    tolerance: ArrayLike | None = None
+    tolerance: ArrayLike = TOLERANCE
     max_iterations: ArrayLike = 1000
 
     def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
@@ -73,7 +73,7 @@ def linear(
     l2: ArrayLike | None = None,
     l1: ArrayLike | None = None,
     *,
-    tolerance: ArrayLike | None = None,
+    tolerance: ArrayLike = TOLERANCE,
     max_iterations: ArrayLike | None = None,
     **loss_hyperparameters: Any,
 ) -> Linear:

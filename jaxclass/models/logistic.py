@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.model import Info, model, path
 from jaxclass.functional import losses
-from jaxclass.models.hyperplanes import Hyperplanes, fit_hyperplanes, solver_settings
+from jaxclass.models.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _SoftmaxLoss:
 class Logistic:
     l2: ArrayLike = path(1e-4)
     l1: ArrayLike | None = path(None)
-    tolerance: ArrayLike | None = None
+    tolerance: ArrayLike = TOLERANCE
     max_iterations: ArrayLike = 1000
 
     def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
@@ -61,7 +61,7 @@ def logistic(
     l2: ArrayLike | None = None,
     l1: ArrayLike | None = None,
     *,
-    tolerance: ArrayLike | None = None,
+    tolerance: ArrayLike = TOLERANCE,
     max_iterations: ArrayLike | None = None,
 ) -> Logistic:
     """Minimize the mean of log(1 + exp(-y h)) + l2/2 |w|^2 + l1 |w|_1; softmax past two classes.
@@ -69,8 +69,8 @@ def logistic(
     Args:
         l2: By default 1e-4, or 0 beside an `l1`. scikit-learn's C is 1 / (l2 * n).
         l1: Makes coefficients exactly 0. Both penalties are paths: their values warm-start one another.
-        tolerance: Stop when the estimated gap to the optimum is this share of the objective. By default
-            2e-5, or 5e-4 for wide sparse data, where the estimate is a proven bound.
+        tolerance: Stop when the estimated gap to the optimum is this share of the objective. On wide sparse
+            data the gap is bounded instead, and the bound is held to 25 times this.
         max_iterations: Stop here in any case, flagged as not converged. By default 1000, or 20,000 with `l1`.
 
     >>> import jaxclass as jc

@@ -171,7 +171,8 @@ class Tiles:
     def _join_folds(self, *parts: np.ndarray) -> np.ndarray:
         if parts[0].shape[1] == 1 and all(np.array_equal(part, parts[0]) for part in parts[1:]):
             return parts[0]
-        return np.concatenate(parts, axis=1)[:, : len(self.job.folds)]
+        whole = [part.repeat(self.shape.folds // part.shape[1], axis=1) for part in parts]
+        return np.concatenate(whole, axis=1)[:, : len(self.job.folds)]
 
 
 def _take(tree: Any, axis: int, index: Any) -> Any:

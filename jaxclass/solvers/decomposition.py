@@ -120,7 +120,8 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     h = jnp.where(live, problem.y - slope, 0)
     square = jnp.sum(beta * h, -1)
     # With large costs, the hinge of rows just short of the margin is most of the gap. A stretch clears it.
-    stretch = 1 + jnp.clip((top - bottom) / 2, 0, 0.1) * jnp.array([0, 1], beta.dtype)[:, None]
+    short = jnp.clip((top - bottom) / 2, 0, 0.1) + 10 * jnp.finfo(beta.dtype).eps
+    stretch = 1 + jnp.stack([0 * short, short])
     miss = 1 - stretch[..., None] * problem.y * (h + (top + bottom)[:, None] / 2)
     primal = stretch**2 * square / 2 + jnp.sum(problem.cost * jax.nn.relu(miss), -1)
     objective, stretch = primal.min(0), jnp.where(primal[1] < primal[0], stretch[1], stretch[0])

@@ -88,3 +88,8 @@ def test_a_cap_on_iterations_is_reported():
 def test_misuse_is_named(settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jc.fit(jc.kernel_svm(**settings), X, Y)
+
+
+def test_a_cost_far_above_the_objective_still_converges():
+    fitted = jc.fit(jc.kernel_svm(1e-7, 1.0), [[0], [1]], [0, 1])
+    np.testing.assert_allclose(fitted.params.coefficients, np.array([-1, 1]) / (1 - np.exp(-1)), rtol=1e-4)
