@@ -43,7 +43,6 @@ def check_model(model: Model, X: Any = None, y: Any = None) -> None:
     model = jax.tree_util.tree_map_with_path(
         lambda key, leaf: 1e-9 if getattr(key[-1], "name", None) == "tolerance" else leaf,
         model,
-        is_leaf=lambda node: node is None,
     )
     for prepared in _examples(model) if X is None else [prepare(X, y, None, None)]:
         data = prepared.data

@@ -7,9 +7,11 @@ import numpy as np
 from jaxclass.core.folds import is_concrete
 
 
-def number(name: str, value: Any, *, positive: bool = False, whole: bool = False) -> Any:
-    """`value` as a plain number that is finite and not negative. None stays None."""
-    if value is None or not is_concrete(value):
+def number(
+    name: str, value: Any, *, positive: bool = False, whole: bool = False, optional: bool = False
+) -> Any:
+    """`value` as a plain number that is finite and not negative."""
+    if (optional and value is None) or not is_concrete(value):
         return value
     array, kind = np.asarray(value), int if whole else float
     if array.ndim:

@@ -89,7 +89,7 @@ def fourier(features: int = 1000, gamma: ArrayLike | None = None) -> Fourier:
     [1]
     """
     require_count("features", features, 1)
-    return Fourier(int(features), number("gamma", gamma, positive=True))
+    return Fourier(int(features), number("gamma", gamma, positive=True, optional=True))
 
 
 def nystroem(
@@ -105,4 +105,8 @@ def nystroem(
     [1]
     """
     require_count("landmarks", landmarks, 1)
-    return Nystroem(*resolve(kernel, gamma, settings), int(landmarks), number("gamma", gamma, positive=True))
+    return Nystroem(
+        *resolve(kernel, gamma, settings),
+        int(landmarks),
+        number("gamma", gamma, positive=True, optional=True),
+    )

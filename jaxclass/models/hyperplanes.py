@@ -122,7 +122,7 @@ def solver_settings(l2: Any, l1: Any, tolerance: Any, max_iterations: Any) -> di
     default_l2, default_iterations = (1e-4, 1000) if l1 is None else (0.0, 20_000)
     return {
         "l2": number("l2", default_l2 if l2 is None else l2),
-        "l1": number("l1", l1),
+        "l1": number("l1", l1, optional=True),
         "tolerance": number("tolerance", tolerance),
         "max_iterations": number(
             "max_iterations", default_iterations if max_iterations is None else max_iterations, whole=True

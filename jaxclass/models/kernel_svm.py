@@ -126,7 +126,7 @@ def kernel_svm(
     return KernelSvm(
         *resolve(kernel, gamma, settings),
         number("l2", l2, positive=True),
-        number("gamma", gamma, positive=True),
+        number("gamma", gamma, positive=True, optional=True),
         number("tolerance", tolerance),
         number("max_iterations", max_iterations, whole=True),
         gram_bytes,

@@ -17,7 +17,7 @@ from jaxclass.core.moments import total_variance
 from jaxclass.core.settings import number
 from jaxclass.core.views import as_view, multiply
 from jaxclass.functional import losses
-from jaxclass.models.hyperplanes import PROVEN_TOLERANCE, Hyperplanes, pose
+from jaxclass.models.hyperplanes import PROVEN_TOLERANCE, TOLERANCE, Hyperplanes, pose
 from jaxclass.models.linear import Linear
 from jaxclass.solvers import span
 from jaxclass.solvers.lanes import without_derivative
@@ -93,7 +93,7 @@ def _fit_squared(model: "Svm", data: Data, start: Margins | None) -> tuple[Margi
 class Svm:
     l2: ArrayLike = path(1e-4)
     squared: bool = static(False)
-    tolerance: Any = PROVEN_TOLERANCE
+    tolerance: ArrayLike = PROVEN_TOLERANCE
     max_iterations: ArrayLike = 5000
 
     def fit(self, data: Data, key: Array, start: Margins | None = None) -> tuple[Margins, Info]:
@@ -146,7 +146,8 @@ def svm(
         raise ValueError(
             f'loss must be "hinge" or "squared_hinge", but is {loss!r}; jc.linear takes any smooth one'
         )
-    tolerance = PROVEN_TOLERANCE if tolerance is None and not squared else number("tolerance", tolerance)
+    default = TOLERANCE if squared else PROVEN_TOLERANCE
+    tolerance = number("tolerance", default if tolerance is None else tolerance)
     return Svm(
         number("l2", l2, positive=True),
         squared,
