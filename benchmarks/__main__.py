@@ -30,8 +30,9 @@ def compare(workload: Workload, runs: list[dict[str, Any]]) -> dict[str, Any]:
     X, y, _, _ = workload.load()
     first = runs[0]
     result: dict[str, Any] = {
-        key: float(np.median([run[key] for run in runs])) for key in ("cold", "warm", "peak_bytes", "best_l2")
+        key: float(np.median([run[key] for run in runs])) for key in ("cold", "warm", "peak_bytes", "best")
     }
+    result["setting"] = workload.penalty
     result["cold_runs"] = [float(run["cold"]) for run in runs]
     result["test_error"] = None if np.isnan(first["test_error"]) else float(first["test_error"])
     gram = 4 * len(y) ** 2 if workload.gammas else 0

@@ -13,8 +13,11 @@ from typing import Any
 import joblib
 import numpy as np
 from sklearn.datasets import dump_svmlight_file
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC, LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.peers import Task
 from benchmarks.tuning import CORES
@@ -69,6 +72,22 @@ def _svc(task: Task, fold: int, precomputed: bool = False) -> tuple[float, Any]:
     return time.perf_counter() - begun, errors
 
 
+def _tree_search(task: Task, fold: int) -> tuple[float, Any]:
+    begun, split = time.perf_counter(), (np.flatnonzero(task.ids != fold), np.flatnonzero(task.ids == fold))
+    depths = {"max_depth": task.workload.strengths}
+    search = GridSearchCV(DecisionTreeClassifier(random_state=0), depths, cv=[split], refit=False)
+    errors = 1 - search.fit(task.X, task.y).cv_results_["mean_test_score"]
+    return time.perf_counter() - begun, errors
+
+
+def _staged_boosting(task: Task, fold: int) -> tuple[float, Any]:
+    begun = time.perf_counter()
+    (X, y, held_out), truth = task.split(fold), task.y[task.ids == fold]
+    fitted = AdaBoostClassifier(n_estimators=task.workload.values, random_state=0).fit(X, y)
+    errors = [np.mean(guess != truth) for guess in fitted.staged_predict(held_out)]
+    return time.perf_counter() - begun, errors
+
+
 def _liblinear_search(task: Task) -> list[dict[str, Any]]:
     """With its own folds and values of C. Reading the file is taken off; the rest is split over cores."""
     if (program := shutil.which("liblinear-train")) is None:
@@ -108,4 +127,6 @@ PEERS: dict[str, Callable[[Task], list[dict[str, Any]]]] = {
         _in_parallel("SVC", _svc, task),
         _in_parallel("SVC on a precomputed kernel", lambda *job: _svc(*job, precomputed=True), task),
     ],
+    "tree": lambda task: [_in_parallel("GridSearchCV of a tree", _tree_search, task)],
+    "boost": lambda task: [_in_parallel("AdaBoostClassifier, staged", _staged_boosting, task)],
 }

@@ -54,7 +54,7 @@ def main(name: str, out: str) -> None:
         peak_bytes=peak,
         result_bytes=0 if y.ndim == 1 else cv.params(0, 0).w.nbytes * cv.converged.size,
         test_error=np.nan if X_test is None else np.mean(cv.refit().predict(X_test) != y_test),
-        best_l2=cv.best[workload.penalty],
+        best=cv.best[workload.penalty],
     )
 
 

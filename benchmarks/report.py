@@ -75,9 +75,15 @@ def tables(results: dict[str, Any]) -> str:
     others = _table(
         "Workload|Tuned peers|`GridSearchCV` at its defaults", [_others(*item) for item in results.items()]
     )
-    machines = dict.fromkeys(f"Measured on {r['hardware']}; {r['versions']}." for r in results.values())
+    places: dict[str, list[str]] = {}
+    for name, r in results.items():
+        places.setdefault(f"{r['hardware']}; {r['versions']}", []).append(f"`{name}`")
+    machines = [
+        f"Measured on {place}{': ' + ', '.join(names) if len(places) > 1 else ''}."
+        for place, names in places.items()
+    ]
     tested = [
-        f"`{name}` chooses `l2` = {r['best_l2']:.2g}; its test error is {r['test_error']:.2%}."
+        f"`{name}` chooses `{r['setting']}` = {r['best']:.2g}; its test error is {r['test_error']:.2%}."
         for name, r in results.items()
         if r["test_error"] is not None
     ]

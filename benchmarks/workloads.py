@@ -33,10 +33,11 @@ class Workload:
     # A model of its own is judged by cross-validated error, against peers with other objectives.
     model: Callable[..., jc.Model] | None = None
     gammas: tuple[float, ...] = ()
+    counted: bool = False  # The axis is no penalty, but a count from 1 to `values`.
 
     @property
     def strengths(self) -> np.ndarray:
-        return np.logspace(*self.powers, self.values)
+        return np.arange(1, self.values + 1) if self.counted else np.logspace(*self.powers, self.values)
 
     def grid(self, **settings: Any) -> jc.Grid:
         def model(**point: Any) -> jc.Model:
@@ -114,5 +115,7 @@ WORKLOADS = {
             model=jc.kernel_svm,
             gammas=(0.01, 0.02, 0.05),
         ),
+        Workload("tree", _partial(digits, 20_000), 12, penalty="depth", model=jc.tree, counted=True),
+        Workload("boost", _partial(eights, 10_000), 200, penalty="rounds", model=jc.adaboost, counted=True),
     )
 }

@@ -23,11 +23,14 @@ from jaxclass.features.select_best import select_best
 from jaxclass.features.standardize import standardize
 from jaxclass.features.tfidf import tfidf
 from jaxclass.functional import decisions, kernels, losses, metrics, objectives, penalties, predictions
+from jaxclass.models.adaboost import adaboost
+from jaxclass.models.forest import forest
 from jaxclass.models.kernel_svm import kernel_svm
 from jaxclass.models.linear import linear
 from jaxclass.models.logistic import logistic
 from jaxclass.models.one_vs_rest import one_vs_rest
 from jaxclass.models.svm import hard_margin_svm, svm
+from jaxclass.models.tree import tree
 from jaxclass.selection.cv_loss import cv_loss
 from jaxclass.selection.grid import Grid, candidates, grid
 
@@ -42,6 +45,7 @@ __all__ = [
     "Grid",
     "Info",
     "Model",
+    "adaboost",
     "as_array",
     "candidates",
     "chain",
@@ -53,6 +57,7 @@ __all__ = [
     "each_target",
     "feature_map",
     "fit",
+    "forest",
     "fourier",
     "grid",
     "hard_margin_svm",
@@ -80,6 +85,7 @@ __all__ = [
     "svm",
     "testing",
     "tfidf",
+    "tree",
 ]
 
 # So that `from jaxclass.losses import hinge` works, whichever folder a public module lives in.

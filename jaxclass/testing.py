@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import kfold
-from jaxclass.core.model import Info, Model, all_models, path_leaves, require_model
+from jaxclass.core.model import Info, Model, all_models, is_model, leaf_roles, require_model, takes_missing
 from jaxclass.core.views import Affine, as_array, is_sparse
 from jaxclass.edge.classifier import fit_prepared, posteriors
 from jaxclass.edge.inputs import Prepared, prepare
@@ -44,7 +44,7 @@ def check_model(model: Model, X: Any = None, y: Any = None) -> None:
         lambda key, leaf: 1e-9 if getattr(key[-1], "name", None) == "tolerance" else leaf,
         model,
     )
-    for prepared in _examples(model) if X is None else [prepare(X, y, None, None)]:
+    for prepared in _examples(model) if X is None else [prepare(X, y, None, None, takes_missing(model))]:
         data = prepared.data
         if prepared.targets is not None:
             raise ValueError("check_model needs one label a row; check the two-class model itself")
@@ -65,7 +65,7 @@ def _examples(model: Model) -> Iterator[Prepared]:
     for classes in (2, 3):
         y = np.arange(90) % classes
         X = (random.normal(size=(90, 5)) + 0.7 * random.normal(size=(classes, 5))[y]) * [1, 2, 0.5, 1, 3] + 1
-        prepared = prepare(X, y, None, None)
+        prepared = prepare(X, y, None, None, False)
         try:
             jax.eval_shape(model.fit, prepared.data, _key())
         except ValueError:
@@ -173,15 +173,29 @@ def _outcomes(models: list[Model], data: Data, lanes: int) -> list[Outcome]:
     return sorted(found, key=lambda outcome: outcome.candidate)
 
 
+def _remade(tree: Any) -> Any:
+    """`tree` as its constructors would make it, with no room for more stages than it has."""
+    tree = jax.tree.map(
+        lambda node: _remade(node) if is_model(node) else node,
+        tree,
+        is_leaf=lambda n: n is not tree and is_model(n),
+    )
+    vars(tree).pop("_most", None)
+    return tree
+
+
 def _check_tiles(case: _Case) -> None:
     leaves, structure = jax.tree.flatten(case.model)
-    on_path = path_leaves(case.model)
-    models = [
-        jax.tree.unflatten(
-            structure, [v * factor if flag else v for v, flag in zip(leaves, on_path, strict=True)]
-        )
-        for factor in ((1, 3, 10) if any(on_path) else (1,))
-    ]
+    roles = leaf_roles(case.model)
+
+    def simpler(factor: int) -> Model:
+        changed = [
+            v * factor if role == "path" else min(v, 10 // factor) if role == "stages" and factor > 1 else v
+            for v, role in zip(leaves, roles, strict=True)
+        ]
+        return _remade(jax.tree.unflatten(structure, changed))
+
+    models = [simpler(factor) for factor in ((1, 3, 10) if any(roles) else (1,))]
     folds = kfold(case.data, 3)
     table = held_out(case.data, folds)
     for model, outcome in zip(models, _outcomes(models, case.data, lanes=2), strict=True):

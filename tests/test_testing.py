@@ -53,6 +53,22 @@ def test_other_solvers_keep_the_laws(model, rows):
     jc.testing.check_model(model, *rows)
 
 
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        (jc.tree(bins=16), 3),
+        (jc.tree(4, "entropy", "oblique", min_leaf=0.05), 3),
+        (jc.forest(5), 3),
+        (jc.adaboost(10, 2), 3),
+        (jc.adaboost(10, variant="real"), 2),
+        (jc.adaboost(4, base=NearestMean()), 2),
+    ],
+    ids=["tree", "oblique", "forest", "discrete", "real", "base"],
+)
+def test_trees_and_ensembles_keep_the_laws(model, classes):
+    jc.testing.check_model(model, *blobs(classes=classes))
+
+
 def faulty(change_data=lambda data: data, change_X=lambda X: X, **attributes):
     class Faulty:
         def fit(self, data, key):

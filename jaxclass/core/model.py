@@ -7,10 +7,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxclass.core.data import Data
+from jaxclass.core.folds import is_concrete
 
 T = TypeVar("T")
 
@@ -81,6 +83,27 @@ def path(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"role": "path"})
 
 
+def stages(default: Any = dataclasses.MISSING) -> Any:
+    """Mark a traced count of levels or rounds: the smaller, the simpler the model.
+
+    `fit` runs to `most(self, name)`, which is static, and only records the count for `apply` to stop at.
+    So one fit serves all the lanes that differ in it alone.
+    """
+    return dataclasses.field(default=default, metadata={"role": "stages"})
+
+
+def most(instance: Any, name: str) -> int:
+    """The largest value that a `stages` field has had on the host."""
+    value, known = getattr(instance, name), dict(vars(instance).get("_most", ())).get(name, 0)
+    readable = isinstance(value, int | np.integer | np.ndarray | Array) and is_concrete(value)
+    return max(known, int(np.max(value))) if readable and np.asarray(value).dtype.kind in "iu" else known
+
+
+def _marked(tree: Any, role: str) -> list[str]:
+    fields = dataclasses.fields(tree) if dataclasses.is_dataclass(tree) else ()
+    return [field.name for field in fields if field.metadata.get("role") == role]
+
+
 def cannot_be_traced(value: Any) -> bool:
     """Whether a hyper-parameter is static by nature: a string, a flag or a function."""
     if isinstance(value, tuple):
@@ -121,18 +144,19 @@ def model(cls: type[T]) -> type[T]:
         if not callable(getattr(cls, method, None)):
             raise TypeError(f"{cls.__name__} has no `{method}` method; a Model needs `fit` and `apply`")
     frozen: Any = dataclasses.dataclass(frozen=True)(cls)
-    names = [field.name for field in dataclasses.fields(frozen)]
+    names, counts = [field.name for field in dataclasses.fields(frozen)], _marked(frozen, "stages")
 
     def flatten(instance: Any) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
         fixed = _static_names(instance)
         children = [(jax.tree_util.GetAttrKey(n), getattr(instance, n)) for n in names if n not in fixed]
-        return children, tuple((name, getattr(instance, name)) for name in fixed)
+        limits = [("_most", tuple((name, most(instance, name)) for name in counts))] if counts else []
+        return children, (*((name, getattr(instance, name)) for name in fixed), *limits)
 
     def unflatten(fixed: tuple[tuple[str, Any], ...], children: Any) -> Any:
         values = dict(fixed)
         instance = object.__new__(frozen)
         traced = zip([name for name in names if name not in values], children, strict=True)
-        vars(instance).update(traced, _static_names=tuple(values), **values)
+        vars(instance).update(traced, _static_names=tuple(name for name in names if name in values), **values)
         return instance
 
     jax.tree_util.register_pytree_with_keys(frozen, flatten, unflatten)
@@ -169,20 +193,27 @@ def require_model(value: Any, where: str) -> None:
     )
 
 
-def path_leaves(tree: Any) -> list[bool]:
-    """For each leaf of a model, whether it belongs to a `path` field."""
+def leaf_roles(tree: Any, staged: bool = False) -> list[str | None]:
+    """For each leaf of a model: "path", "stages", "inner stages" (within other stages) or None."""
     if tree is None:
         return []
     if jax.tree_util.all_leaves([tree]):
-        return [False]
-    fields = dataclasses.fields(tree) if dataclasses.is_dataclass(tree) else ()
-    paths = {field.name for field in fields if field.metadata.get("role") == "path"}
+        return [None]
+    counts = _marked(tree, "stages")
+    own = dict.fromkeys(_marked(tree, "path"), "path")
+    own |= dict.fromkeys(counts, "inner stages" if staged else "stages")
     children, _ = jax.tree_util.tree_flatten_with_path(tree, is_leaf=lambda node: node is not tree)
     return [
-        flag or getattr(key, "name", None) in paths
+        own.get(getattr(key, "name", ""), role)
         for (key,), child in children
-        for flag in path_leaves(child)
+        for role in leaf_roles(child, staged or bool(counts))
     ]
+
+
+def takes_missing(tree: Any) -> bool:
+    """Whether X may hold NaN. A wrapper that does not say leaves it to the first model that sees X."""
+    inner = inner_models(tree)
+    return getattr(tree, "takes_missing", bool(inner) and takes_missing(inner[0]))
 
 
 def takes_start(model: Model) -> bool:

@@ -28,3 +28,15 @@ def number(
         noun, least = "whole" if whole else "finite", "above 0" if positive else "0 or more"
         raise ValueError(f"{name} must be a {noun} number, {least}, but is {value!r}")
     return min(int(array), 2**31 - 1) if whole else float(array)
+
+
+def stage_count(name: str, value: Any) -> int:
+    """A number of levels, rounds or trees. It sets shapes, so it cannot be traced."""
+    if not is_concrete(value):
+        raise TypeError(f"{name} sets shapes, so it cannot be traced; to try several, use jc.grid")
+    return number(name, value, positive=True, whole=True)
+
+
+def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, but is {value!r}")

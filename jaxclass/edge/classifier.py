@@ -1,7 +1,7 @@
 """One model fitted to all rows, taking the user's X and giving the user's labels."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,8 @@ from jax import Array
 
 from jaxclass.core.data import Data, weigh_classes
 from jaxclass.core.folds import require_count, require_seed
-from jaxclass.core.model import Info, Model, require_model
-from jaxclass.edge import notes
+from jaxclass.core.model import Info, Model, require_model, takes_missing
+from jaxclass.edge import notes, tree_pictures, tree_reading
 from jaxclass.edge.compacting import compact
 from jaxclass.edge.features import Features
 from jaxclass.edge.inputs import Prepared, class_factors, label, prepare
@@ -22,6 +22,10 @@ from jaxclass.functional.predictions import posterior
 from jaxclass.selection.compiling import host_program
 from jaxclass.selection.grid import Grid
 from jaxclass.selection.programs import class_scores, fit_checked, score_shape
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
 
 _BLOCK_ENTRIES = 2**22
 
@@ -89,6 +93,35 @@ class Classifier:
         labels = self.classes if self.targets is None else self.targets
         return top_words(self.params, self._features.words, labels.tolist(), count)
 
+    def margins(self, X: Any, y: Any) -> np.ndarray:
+        """For AdaBoost: the true class's share of the vote, less the largest other one's, from -1 to 1."""
+        return tree_reading.margins(
+            self.model, self.params, self._class_scores(X), y, self.classes, self._present
+        )
+
+    def importances(self, feature_names: Any = None) -> "pandas.Series":
+        """For trees and their ensembles: each feature's share of the fall in impurity."""
+        return tree_reading.importances(self.model, self.params, self._features, feature_names)
+
+    def tree_text(
+        self, feature_names: Any = None, *, depth: int | None = None, member: int | None = None
+    ) -> str:
+        """A tree's rules and leaves, down to `depth`. `member` picks one tree of a forest or of AdaBoost."""
+        return tree_reading.text(self._branches(feature_names, depth, member))
+
+    def plot_tree(
+        self, feature_names: Any = None, *, depth: int | None = 3, member: int | None = None, ax: Any = None
+    ) -> "Axes":
+        """Draw what `tree_text` writes, on `ax` or on a new figure."""
+        return tree_pictures.draw(self._branches(feature_names, depth, member), ax)
+
+    def _branches(
+        self, feature_names: Any, depth: int | None, member: int | None
+    ) -> list[tree_reading.Branch]:
+        nodes = tree_reading.one_tree(self.model, self.params, member)
+        names = tree_reading.names(self.model, self._features, feature_names, len(nodes.origin))
+        return tree_reading.branches(nodes, names, self.classes.tolist(), depth)
+
 
 posteriors = jax.jit(posterior)
 _scores = jax.jit(class_scores, static_argnums=3)
@@ -111,7 +144,7 @@ def fit(
         )
     require_model(model, "fit()")
     require_seed(seed)
-    prepared = prepare(X, y, weights, None)
+    prepared = prepare(X, y, weights, None, takes_missing(model))
     classifier, remarks = fit_prepared(model, prepared, seed, *class_factors(class_weight, prepared.classes))
     notes.warn(remarks)
     return classifier
@@ -121,6 +154,7 @@ def fit_prepared(
     model: Model, prepared: Prepared, seed: int, factors: np.ndarray | None, balanced: bool
 ) -> tuple[Classifier, list[str]]:
     data, classes, features, targets = prepared
+    features = dataclasses.replace(features, missing=takes_missing(model))
     if targets is not None:
         model, factors, balanced = lift(model, factors, balanced), None, False
     y = np.asarray(data.y)[np.asarray(data.weight) > 0]

@@ -9,17 +9,37 @@ import numpy as np
 from jaxclass.core.sparse import Sparse
 from jaxclass.edge.packing import pack, unpack
 from jaxclass.models.kernel_svm import SupportRows
+from jaxclass.models.trees.ensembles import Ensemble
+from jaxclass.models.trees.nodes import Nodes
 
 
 def compact(params: Any) -> Any:
-    """`params`, with each kernel machine cut down to its support rows."""
+    """`params`, cut down to the support rows, the nodes and the members that predictions use."""
+    cutters = {SupportRows: _support_only, Nodes: _grown_only, Ensemble: _voters_only}
 
-    def is_padded(node: Any) -> bool:
-        return isinstance(node, SupportRows)
+    def cut(node: Any) -> Any:
+        return next((cutter(node) for kind, cutter in cutters.items() if isinstance(node, kind)), node)
 
-    return jax.tree.map(
-        lambda node: _support_only(node) if is_padded(node) else node, params, is_leaf=is_padded
-    )
+    return jax.tree.map(cut, params, is_leaf=lambda node: isinstance(node, tuple(cutters)))
+
+
+def _head(tree: Any, axis: int, count: int) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf).take(np.arange(count), axis), tree)
+
+
+def _grown_only(nodes: Nodes) -> Nodes:
+    nodes = jax.tree.map(np.asarray, nodes)
+    left = np.where(nodes.level < nodes.depth[..., None], nodes.left, 0)
+    table = dataclasses.replace(nodes, left=left, origin=None, depth=None)
+    table = _head(table, left.ndim - 1, left.max() + 2 if left.any() else 1)
+    gain = table.gain * (table.left > 0)[..., None]
+    return jax.device_put(dataclasses.replace(table, gain=gain, origin=nodes.origin, depth=nodes.depth))
+
+
+def _voters_only(ensemble: Ensemble) -> Ensemble:
+    each = {name: getattr(ensemble, name) for name in ensemble.by_member}
+    each = _head(each, np.ndim(ensemble.count), max(int(np.max(ensemble.count)), 1))
+    return dataclasses.replace(ensemble, **jax.device_put(compact(each)))
 
 
 def _support_only(params: SupportRows) -> SupportRows:

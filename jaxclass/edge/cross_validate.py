@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxclass.core.folds import require_count, require_seed
-from jaxclass.core.model import Info, Model
+from jaxclass.core.model import Info, Model, takes_missing
 from jaxclass.core.views import is_sparse
 from jaxclass.edge import notes
 from jaxclass.edge.inputs import class_factors, prepare
@@ -66,7 +66,7 @@ def cross_validate(
             to minimize.
         pooled: Measure all held-out rows of a repeat together, not fold by fold. By default only
             leave-one-out is pooled, for the metrics that one row cannot give.
-        rule: "best" takes the best mean. "one_se" takes the largest penalty within one standard error.
+        rule: "best" takes the best mean. "one_se" takes the simplest model within one standard error.
         per_target: With a matrix of labels, choose a candidate for each target, not one for all.
         max_bytes: The working memory of a tile, and again of the results that are kept. By default
             512 MiB, or twice X if that is more.
@@ -81,7 +81,7 @@ def cross_validate(
     """
     grid = as_grid(model, "cross_validate()")
     _check_options(seed, rule, max_bytes, max_lanes)
-    prepared = prepare(X, y, weights, groups)
+    prepared = prepare(X, y, weights, groups, all(map(takes_missing, grid.models)))
     data, classes = prepared.data, prepared.classes
     factors, balanced = class_factors(class_weight, classes)
     folds, table = resolve_folds(folds, data, seed, repeats, X)

@@ -53,6 +53,12 @@ def _spambase(path: Path) -> Dataset:
     return Dataset(table[:, :-1], table[:, -1].astype(int))
 
 
+def _letter(path: Path) -> Dataset:
+    table = np.loadtxt(path, str, delimiter=",")
+    X, y = table[:, 1:].astype(float), table[:, 0]
+    return Dataset(X[:16_000], y[:16_000], X[16_000:], y[16_000:])
+
+
 def _golub(training: Path, testing: Path, diagnoses: Path) -> Dataset:
     import pandas
 
@@ -83,6 +89,7 @@ _SETS: dict[str, tuple[Callable[..., Dataset], list[str]]] = {
         [f"text/rcv1/rcv1_sample_topics_{part}.svm.bz2" for part in ("train", "test")],
     ),
     "newsgroups": (_newsgroups, ["text/20news-bydate.tar.gz"]),
+    "letter": (_letter, ["tabular/letter-recognition.data"]),
     "spambase": (_spambase, ["tabular/spambase/spambase.data"]),
     "golub": (
         _golub,

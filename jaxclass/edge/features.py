@@ -1,4 +1,4 @@
-"""From a table of numbers to finite floats for the device, the same way in training and in prediction."""
+"""From a table of numbers to floats for the device, the same way in training and in prediction."""
 
 import dataclasses
 from typing import Any
@@ -32,23 +32,32 @@ class Features:
     columns: tuple[Any, ...] | None
     words: np.ndarray | None
     sparse: bool
+    missing: bool  # Whether a dense X may hold NaN.
     offset: np.ndarray | None = None
     unit: np.ndarray | None = None
 
     def encode(self, values: Any, for_training: bool = True) -> Any:
-        """`values` as a NumPy array of floats, or as a view. They must be finite."""
+        """`values` as a NumPy array of floats, or as a view."""
         dtype = float_dtype()
         if is_scipy(values):
             return self._encode_sparse(values, for_training)
         if self.offset is None or self.unit is None:
-            _require_within(values, self.columns, _LARGEST)
+            self._require_within(values, values)
             return values.astype(dtype, copy=False)
         base = np.empty(values.shape, dtype)
         with np.errstate(over="ignore"):
             for first in range(0, len(values), 4096):
                 base[first : first + 4096] = (values[first : first + 4096] - self.offset) / self.unit
-        _require_within(base, self.columns, _LARGEST, shown=values)
+        self._require_within(base, values)
         return Affine(base, self.unit.astype(dtype), self.offset.astype(dtype))  # pyright: ignore[reportArgumentType]
+
+    def _require_within(self, values: np.ndarray, shown: np.ndarray) -> None:
+        if float(values.min()) > -_LARGEST and float(values.max()) < _LARGEST:
+            return
+        stray = ~(np.abs(values) < np.float64(_LARGEST)) & ~(self.missing & np.isnan(values))
+        if stray.any():
+            index = np.unravel_index(stray.argmax(), stray.shape)
+            raise _out_of_range(shown[index], index, self.columns)
 
     def _encode_sparse(self, matrix: Any, for_training: bool) -> Affine:
         from scipy.sparse import csr_array
@@ -93,10 +102,10 @@ class Features:
         return csr_array(values.astype(float)) if self.sparse else values.toarray()
 
 
-def learn_features(table: Table, live: np.ndarray) -> Features:
+def learn_features(table: Table, live: np.ndarray, missing: bool) -> Features:
     """Find offsets and units from evenly spaced rows of positive weight. Medians ignore outliers."""
     values = table.values
-    plain = Features(values.shape[1:], table.columns, table.words, is_scipy(values))
+    plain = Features(values.shape[1:], table.columns, table.words, is_scipy(values), missing)
     if values.ndim != 2 or table.words is not None:
         return plain
     rows, d = np.flatnonzero(live), values.shape[1]
@@ -105,12 +114,12 @@ def learn_features(table: Table, live: np.ndarray) -> Features:
         columns = np.flatnonzero(2 * np.bincount(sample.indices, minlength=d) > sample.shape[0])
         sample = sample[:, columns].toarray()
     sample = sample.astype(np.float64)
-    if not np.all(np.abs(sample) < 1e37):
+    if np.any(np.abs(sample) >= 1e37):
         return plain
     median = _median(sample)
     distance = np.abs(sample - median)
     spread = _median(distance)
-    spread = np.where(spread > 0, spread, distance.max(0))
+    spread = np.where(spread > 0, spread, np.fmax.reduce(distance))
     spread = np.where(spread > 0, spread, 1)
     offset, unit, exponent = np.zeros(d), np.ones(d), np.round(np.log2(spread))
     offset[columns] = np.where(np.abs(median) > 64 * spread, median, 0).astype(float_dtype())
@@ -121,15 +130,9 @@ def learn_features(table: Table, live: np.ndarray) -> Features:
 
 
 def _median(sample: np.ndarray) -> np.ndarray:
-    """The lower one. Sorting rows is several times faster than `np.median` down columns."""
-    return np.sort(np.ascontiguousarray(sample.T))[:, (len(sample) - 1) // 2]
-
-
-def _require_within(values: np.ndarray, columns: Any, limit: float, shown: np.ndarray | None = None) -> None:
-    if -limit < float(values.min()) and float(values.max()) < limit:
-        return
-    index = tuple(np.argwhere(~(np.abs(values.astype(np.float64)) < limit))[0])
-    raise _out_of_range((values if shown is None else shown)[index], index, columns)
+    """The lower one, ignoring NaN. Sorting rows is several times faster than `np.median` down columns."""
+    middle = (np.sum(~np.isnan(sample), 0) - 1) // 2
+    return np.sort(np.ascontiguousarray(sample.T))[np.arange(len(middle)), middle]
 
 
 def _out_of_range(value: Any, index: Any, columns: Any) -> ValueError:
@@ -138,4 +141,5 @@ def _out_of_range(value: Any, index: Any, columns: Any) -> ValueError:
         if np.isfinite(value)
         else "fill it in or drop the row"
     )
+    remedy += ", or give it in a dense X straight to a tree, a forest or adaboost" if np.isnan(value) else ""
     return ValueError(f"X has {value} at {place(index, columns)}; {remedy}")

@@ -25,7 +25,8 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
     """Check X, y, weights and groups, and put them on the device as Data, for the pure layer.
 
     Labels become their ranks in sorted order, and a 0/1 matrix stays as it is. With `n_classes`, they must
-    be class numbers already; that also allows a traced y. Traced arguments cannot be checked.
+    be class numbers already; that also allows a traced y. Traced arguments cannot be checked. NaN in a dense
+    X is kept, for trees; other models then report a failed fit.
 
     >>> data([[0.5], [1.5], [2.5]], ["dog", "cat", "dog"]).y.tolist()
     [1, 0, 1]
@@ -45,12 +46,12 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
     weight = weights if _is_traced(weights) else row_weights(weights, n)
     if table is not None:
         live = np.ones(n, bool) if _is_traced(weight) else weight > 0
-        X = learn_features(table, live).encode(table.values)
+        X = learn_features(table, live, missing=True).encode(table.values)
     group = groups if groups is None or _is_traced(groups) else ranks("groups", groups, n)[1]
     return _on_device(X, y, weight, group, n_classes)
 
 
-def prepare(X: Any, y: Any, weights: Any, groups: Any) -> Prepared:
+def prepare(X: Any, y: Any, weights: Any, groups: Any, missing: bool) -> Prepared:
     """Like `data`, keeping what is needed to take new rows and give labels back."""
     if _is_traced((X, y, weights, groups)):
         raise TypeError(
@@ -70,7 +71,7 @@ def prepare(X: Any, y: Any, weights: Any, groups: Any) -> Prepared:
                 f"only one class, {label(classes, seen[0])}, has rows of positive weight; two are needed"
             )
     group = None if groups is None else ranks("groups", groups, n)[1]
-    features = learn_features(table, weight > 0)
+    features = learn_features(table, weight > 0, missing)
     on_device = _on_device(features.encode(table.values), y, weight, group, len(classes))
     return Prepared(on_device, classes, features, targets)
 

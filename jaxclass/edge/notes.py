@@ -31,7 +31,8 @@ def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
         (separable & ~failed, "found the classes separable, so that there is no one optimum. Use l2 > 0"),
         (
             ~(converged | failed | separable),
-            "did not converge. Raise max_iterations or the penalty, standardize, or make your loss smooth",
+            "did not converge. Raise max_iterations or the penalty, standardize, or make your loss smooth; "
+            "for trees, raise max_nodes",
         ),
     )
     notes = []
@@ -84,8 +85,9 @@ def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[s
         axis = sorted(lowest)
         if len(axis) < 3 or not isinstance(value, numbers.Real) or value == 0:
             continue
+        at_least_count = isinstance(value, numbers.Integral) and value == 1 and value == axis[0]
         for (end, neighbour, *_), direction in ((axis, "smaller"), (axis[::-1], "larger")):
-            if value == end and beats(means[best], lowest[neighbour]):
+            if value == end and not at_least_count and beats(means[best], lowest[neighbour]):
                 notes.append(
                     f"The best {name}, {end:.4g}, is on the edge of the grid, where {metric} is still "
                     f"improving. Extend the grid to {direction} values of {name}."

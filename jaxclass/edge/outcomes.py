@@ -21,13 +21,14 @@ class Outcomes:
     def run(self, progress: bool | None) -> Iterator[Outcome]:
         """Fit every lane, giving each candidate's outcome as it is ready."""
         room, folds = self.job.max_bytes, len(self.job.folds)
+        counted: set[int] = set()  # Addresses, as lanes may share an array.
         with _progress_bar(self._count * folds, progress) as bar:
             for family in self._families:
                 for outcome in Tiles(self.job, family).outcomes():
-                    room -= sum(
-                        leaf.nbytes // (1 if leaf.strides[0] else folds)
-                        for leaf in jax.tree.leaves(outcome[1:])
-                    )
+                    for leaf in jax.tree.leaves(outcome[1:]):
+                        if room >= 0 and leaf.ctypes.data not in counted:
+                            counted.add(leaf.ctypes.data)
+                            room -= leaf.nbytes // (1 if leaf.strides[0] else folds)
                     if room >= 0:
                         self._kept[outcome.candidate] = outcome
                     bar.update(folds)

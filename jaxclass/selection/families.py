@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxclass.core.model import Model, path_leaves
+from jaxclass.core.model import Model, leaf_roles
 
 Role = Literal["constant", "run", "path"]
 
@@ -28,6 +28,7 @@ class Family:
     runs: list[list[int]]
     leaves: dict[int, list[np.ndarray]]  # By candidate.
     dtypes: list[np.dtype]
+    staged: bool  # Its paths are counts of stages, so one fit serves a whole run.
 
     def stacked(self, tile: np.ndarray) -> list[np.ndarray]:
         """The leaves for a `[runs, steps]` array of candidates, of length 1 where they do not vary."""
@@ -45,19 +46,23 @@ class Family:
             return float(sum(np.log(leaf.astype(float)).mean() for leaf, role in along if role == "path"))
 
 
-def penalties(model: Model) -> tuple[float, ...]:
-    """The values of a model's path fields. The larger they are, the simpler it is."""
-    pairs = zip(jax.tree.leaves(model), path_leaves(model), strict=True)
-    return tuple(float(np.mean(leaf)) for leaf, is_path in pairs if is_path)
-
-
 def families(models: Sequence[Model]) -> list[Family]:
     groups: dict[Any, dict[int, list[np.ndarray]]] = {}
     for index, model in enumerate(models):
-        named, structure = jax.tree_util.tree_flatten_with_path(model)
+        named, _ = jax.tree_util.tree_flatten_with_path(model)
         leaves = [_numeric(model, key, leaf) for key, leaf in named]
+        structure = _with_room(model, [2**31 - 1] * len(leaves))
         groups.setdefault((structure, *(leaf.shape for leaf in leaves)), {})[index] = leaves
-    return [_family(key[0], leaves, models) for key, leaves in groups.items()]
+    return [_family(leaves, models[next(iter(leaves))]) for leaves in groups.values()]
+
+
+def _with_room(model: Model, counts: Sequence[Any]) -> Any:
+    """The structure of `model`, with room for these counts in its outermost `stages` leaves."""
+    leaves, structure = jax.tree.flatten(model)
+    if "stages" not in (roles := leaf_roles(model)):
+        return structure
+    leaves = [new if role == "stages" else old for old, new, role in zip(leaves, counts, roles, strict=True)]
+    return jax.tree.structure(jax.tree.unflatten(structure, leaves))
 
 
 def _numeric(model: Model, key: Any, leaf: Any) -> np.ndarray:
@@ -70,12 +75,14 @@ def _numeric(model: Model, key: Any, leaf: Any) -> np.ndarray:
     return value
 
 
-def _family(structure: Any, leaves: dict[int, list[np.ndarray]], models: Sequence[Model]) -> Family:
+def _family(leaves: dict[int, list[np.ndarray]], first: Model) -> Family:
     columns = list(zip(*leaves.values(), strict=True))
-    roles: list[Role] = []
-    for column, is_path in zip(columns, path_leaves(models[next(iter(leaves))]), strict=True):
-        varies = any(value.tobytes() != column[0].tobytes() for value in column)
-        roles.append("constant" if not varies else "path" if is_path else "run")
+    varies = [any(value.tobytes() != column[0].tobytes() for value in column) for column in columns]
+    marks = list(zip(varies, leaf_roles(first), strict=True))
+    along = "stages" if (True, "stages") in marks else "path"
+    roles: list[Role] = [
+        ("path" if mark == along else "run") if moves else "constant" for moves, mark in marks
+    ]
 
     def values(index: int, wanted: Role) -> list[np.ndarray]:
         return [leaf for leaf, role in zip(leaves[index], roles, strict=True) if role == wanted]
@@ -84,6 +91,5 @@ def _family(structure: Any, leaves: dict[int, list[np.ndarray]], models: Sequenc
     for index in sorted(leaves, key=lambda index: [-float(leaf.mean()) for leaf in values(index, "path")]):
         runs.setdefault(tuple(leaf.tobytes() for leaf in values(index, "run")), []).append(index)
     dtypes = [jax.dtypes.canonicalize_dtype(np.result_type(*{v.dtype for v in c})) for c in columns]
-    return Family(
-        Layout(structure, tuple(roles)), sorted(runs.values(), key=len, reverse=True), leaves, dtypes
-    )
+    layout = Layout(_with_room(first, [np.stack(column) for column in columns]), tuple(roles))
+    return Family(layout, sorted(runs.values(), key=len, reverse=True), leaves, dtypes, along == "stages")

@@ -57,18 +57,22 @@ def _even(total: int, most: int) -> int:
 
 
 def _shape(family: Family, n_folds: int, lanes: int) -> Shape:
-    """Fill a tile with folds first, then with neighbours on a path, then with more paths."""
-    folds = _even(n_folds, min(lanes, _MAX_FOLDS))
+    """Fill a tile with stages, which are free; then folds, neighbours on a path, and more paths."""
+    free = _even(len(family.runs[0]), lanes) if family.staged else 1
+    folds = _even(n_folds, min(lanes // free, _MAX_FOLDS))
     steps = _even(len(family.runs[0]), lanes // folds)
     return Shape(_even(len(family.runs), lanes // (folds * steps)), folds, steps)
 
 
-def _tiling(job: Job, model: Any) -> Tiling:
+def _tiling(job: Job, family: Family, model: Any) -> Tiling:
     """Enough columns for fast matrix products, but few enough that most lanes get a warm start."""
     wishes = [inner._tiling(job.data) for inner in all_models(model) if hasattr(inner, "_tiling")]
     lanes = 5 if is_sparse(job.data.X) else 25  # Sparse products gain less from width than from good starts.
     lanes = wishes[0].lanes if wishes else min(lanes, 4 * lanes // job.data.n_classes)
     lanes = max(lanes if jax.default_backend() == "cpu" else 4 * lanes, len(job.folds))
+    if family.staged:  # A whole run, if its held-out scores fit.
+        scores = job.held_out.weight.nbytes * math.prod(score_shape(job.data))
+        lanes = min(len(family.runs[0]), max(job.max_bytes // scores, 1)) * len(job.folds)
     return Tiling(job.max_lanes or lanes, sum(wish.shared_bytes for wish in wishes))
 
 
@@ -88,18 +92,20 @@ class Tiles:
     def __init__(self, job: Job, family: Family) -> None:
         self.job, self.family = job, family
         self._model = jax.tree.unflatten(family.layout.structure, family.leaves[family.runs[0][0]])
-        lanes, shared_bytes = _tiling(job, self._model)
+        lanes, shared_bytes = _tiling(job, family, self._model)
         while True:
             self.shape = _shape(family, len(job.folds), lanes)
             needed, lanes = self._compile() - (0 if job.strict else shared_bytes), math.prod(self.shape)
-            if needed <= job.max_bytes or (lanes == 1 and not job.strict):
+            fits = lanes // (self.shape.steps if family.staged else 1)
+            if needed <= job.max_bytes or (fits == 1 and not job.strict):
                 return
             if lanes == 1:
                 raise MemoryError(
                     f"one fit of this model needs {needed:,} bytes beside X, but max_bytes is "
                     f"{job.max_bytes:,}; raise max_bytes, or use fewer rows or features"
                 )
-            lanes = max(1, min(lanes * 2 // 3, lanes * job.max_bytes // needed))
+            least = lanes // fits if fits > 1 else 1
+            lanes = max(least, min(lanes * 2 // 3, lanes * job.max_bytes // needed))
 
     def _compile(self) -> int:
         family, (runs, folds, steps) = self.family, self.shape
@@ -114,7 +120,7 @@ class Tiles:
             return traced, jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), traced.out_info[0])
 
         (fitting, params), self._no_guess = trace_fit(None), None
-        if len(family.runs[0]) > steps and _can_warm_start(self._model):
+        if len(family.runs[0]) > steps and not family.staged and _can_warm_start(self._model):
             self._no_guess = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
             fitting, params = trace_fit(self._no_guess)
         inputs = self._score_inputs(leaves, params, numbers, 0)

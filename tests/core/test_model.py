@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxclass as jc
-from jaxclass.core.model import path_leaves
+from jaxclass.core.model import leaf_roles
 from tests.support import KEY, NearestMean, blobs
 
 
@@ -39,7 +39,8 @@ def test_a_model_is_frozen_and_survives_jit():
 
 
 def test_paths_are_found_inside_wrappers():
-    assert path_leaves(jc.chain(Mixed(), jc.one_vs_rest(Mixed()))) == [False, True, False, True]
+    assert leaf_roles(jc.chain(Mixed(), jc.one_vs_rest(Mixed()))) == [None, "path", None, "path"]
+    assert leaf_roles(jc.one_vs_rest(jc.adaboost())) == ["inner stages", None, "stages"]
 
 
 def test_a_class_without_apply_is_refused():

@@ -86,3 +86,18 @@ def test_mnist_rbf():
     X, y, X_test, y_test = real("mnist")
     fitted = jc.fit(jc.kernel_svm(l2=1e-5, gamma=0.02), X[:10_000], y[:10_000])
     assert np.mean(fitted.predict(X_test) != y_test) <= 0.033
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize(
+    ("name", "model", "bar"),
+    [
+        ("letter", jc.tree(), 0.135),
+        ("letter", jc.adaboost(100, depth=20), 0.036),
+        ("mnist", jc.tree(12, "entropy"), 0.125),
+    ],
+    ids=["letter-tree", "letter-boosted", "mnist-tree"],
+)
+def test_trees(name, model, bar):
+    X, y, X_test, y_test = real(name)
+    assert np.mean(jc.fit(model, X, y).predict(X_test) != y_test) <= bar

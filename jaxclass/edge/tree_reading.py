@@ -1,0 +1,159 @@
+"""Fitted trees and ensembles in the user's terms: rules, importances and margins."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxclass.core.chain import Chain
+from jaxclass.core.folds import require_count
+from jaxclass.core.model import Model
+from jaxclass.edge.features import Features
+from jaxclass.edge.inputs import label, ranks
+from jaxclass.features.standardize import Standardize
+from jaxclass.features.tfidf import Tfidf
+from jaxclass.models.adaboost import Votes
+from jaxclass.models.trees.ensembles import Ensemble
+from jaxclass.models.trees.nodes import Nodes
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Branch(NamedTuple):
+    """A node as it is shown. A list of them has each parent before its children."""
+
+    parent: int  # Its place in that list; -1 at the root.
+    level: int
+    condition: str  # That leads here from the parent.
+    verdict: str
+    winner: int
+    certainty: float
+    ends: bool
+
+
+def _steps(model: Model, params: Any = None) -> list[tuple[Model, Any]]:
+    if not isinstance(model, Chain):
+        return [(model, params)]
+    pairs = zip(model.steps, params or [None] * len(model.steps), strict=True)
+    return [step for pair in pairs for step in _steps(*pair)]
+
+
+def _trees(model: Model, params: Any) -> tuple[Nodes, Ensemble | None]:
+    last, fitted = _steps(model, params)[-1]
+    ensemble = fitted if isinstance(fitted, Ensemble) else None
+    nodes = fitted if ensemble is None else ensemble.members
+    if not isinstance(nodes, Nodes) or np.ndim(nodes.depth) != (ensemble is not None):
+        raise ValueError(
+            f"this needs a tree, a forest or AdaBoost over trees, but the model is a {type(last).__name__}"
+        )
+    return jax.tree.map(np.asarray, nodes), ensemble
+
+
+def one_tree(model: Model, params: Any, member: int | None) -> Nodes:
+    nodes, ensemble = _trees(model, params)
+    if ensemble is None:
+        if member is not None:
+            raise ValueError("the model is one tree, so it takes no member=")
+        return nodes
+    if member not in range(count := int(ensemble.count)):
+        raise ValueError(f"the model has {count} trees; pick one with member=, counting from 0")
+    return jax.tree.map(lambda leaf: leaf[member], nodes)
+
+
+def names(model: Model, features: Features, given: Any, count: int) -> list[Any]:
+    """Of the features that the last step sees. The user's hold while no earlier step mixes columns."""
+    if given is not None:
+        if isinstance(given, str) or len(given) != count:
+            raise ValueError(
+                f"feature_names must be a list of {count} names, one for each feature of the tree"
+            )
+        return list(given)
+    known = features.columns if features.words is None else features.words.tolist()
+    if known is None or not all(isinstance(step, Standardize | Tfidf) for step, _ in _steps(model)[:-1]):
+        return [f"x{number}" for number in range(count)]
+    return list(known)
+
+
+def importances(model: Model, params: Any, features: Features, given: Any) -> "pandas.Series":
+    import pandas
+
+    nodes, ensemble = _trees(model, params)
+    d = nodes.origin.shape[-1]
+    feature, gain = (np.reshape(part, (nodes.depth.size, -1)) for part in (nodes.feature, nodes.gain))
+    say = np.asarray(ensemble.vote)[:, None] if isinstance(ensemble, Votes) else 1
+    total = np.bincount(feature.ravel(), (say * _shares(gain)).ravel(), d)
+    return pandas.Series(_shares(total), names(model, features, given, d), name="importance")
+
+
+def _shares(values: np.ndarray) -> np.ndarray:
+    total = values.sum(-1, keepdims=True, dtype=float)
+    return values / np.where(total > 0, total, 1)
+
+
+def margins(
+    model: Model, params: Any, scores: np.ndarray, y: Any, classes: np.ndarray, present: np.ndarray | None
+) -> np.ndarray:
+    last, votes = _steps(model, params)[-1]
+    if not isinstance(votes, Votes) or np.ndim(votes.count):
+        raise ValueError(f"margins are shares of AdaBoost's vote, but the model is a {type(last).__name__}")
+    labels, place = ranks("y", y, len(scores))
+    numbers = {name: number for number, name in enumerate(classes.tolist())}
+    for index, name in enumerate(labels.tolist()):
+        if name not in numbers:
+            raise ValueError(f"y has {label(labels, index)}, which is not a class of the model")
+    true = np.array([numbers[name] for name in labels.tolist()])[place, None] == np.arange(len(classes))
+    if not votes.count:
+        return np.zeros(len(scores))
+    scores = scores if present is None else np.where(present, scores, 0)
+    lead = scores[true] - np.where(true, -np.inf, scores).max(1)
+    return np.clip(lead / np.sum(votes.vote, dtype=float), -1, 1)
+
+
+def _one_line(name: Any) -> str:
+    return str(name) if str(name).isprintable() else repr(str(name))
+
+
+def _rule(nodes: Nodes, node: int, features: list[Any]) -> tuple[str, str]:
+    """The two sides of a node's test, in the units of the features."""
+    used = nodes.coefficient[node] != 0
+    coefficient, feature = nodes.coefficient[node, used].astype(float), nodes.feature[node, used]
+    offset, threshold = coefficient @ nodes.origin[feature], float(nodes.threshold[node])
+    # A large offset, such as a Unix time's, takes up digits of its own.
+    digits = 5 + int(np.clip(np.log10(abs(offset) / max(abs(threshold), 1) + 1), 0, 10))
+    terms = [
+        ("" if len(feature) == 1 == factor else f"{factor:.{digits}g} * ") + _one_line(features[column])
+        for factor, column in zip(coefficient, feature, strict=True)
+    ]
+    return " + ".join(terms).replace(" + -", " - "), f"{threshold + offset:.{digits}g}"
+
+
+def branches(nodes: Nodes, features: list[Any], classes: list[Any], depth: int | None) -> list[Branch]:
+    if depth is not None:
+        require_count("depth", depth, 1)
+    found, waiting = [], [(0, -1, "")]
+    while waiting:
+        node, parent, condition = waiting.pop()
+        weight, left, level = nodes.weight[node], int(nodes.left[node]), int(nodes.level[node])
+        winner, ends = int(weight.argmax()), not left or level == depth
+        certainty = float(weight[winner] / weight.sum())
+        verdict = (
+            f"{_one_line(classes[winner])} (p = {certainty:.2f}, {100 * weight.sum():.3g}% of the weight)"
+        )
+        found.append(
+            Branch(parent, level, condition, verdict + " ..." * (ends and left > 0), winner, certainty, ends)
+        )
+        if not ends:
+            value, threshold = _rule(nodes, node, features)
+            tests = [f"{value} <= {threshold}", f"{value} > {threshold}"]
+            if nodes.threshold[node] == np.inf:
+                tests = [f"{value} is present", f"{value} is missing"]
+            elif nodes.saw_missing[node]:
+                tests[int(nodes.missing_right[node])] += " or missing"
+            waiting += [(left + side, len(found) - 1, tests[side]) for side in (1, 0)]
+    return found
+
+
+def text(shown: list[Branch]) -> str:
+    lines = ["|   " * (b.level - 1) + b.condition + (f": {b.verdict}" if b.ends else "") for b in shown[1:]]
+    return "\n".join(lines) or shown[0].verdict

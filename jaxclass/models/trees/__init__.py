@@ -1,0 +1,1 @@
+"""Growing one tree, for `tree`, `forest` and `adaboost`."""

@@ -1,0 +1,40 @@
+"""What forests and AdaBoost have in common: members, of which the first few vote."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxclass.models.trees.nodes import on_dense_rows, on_rows
+
+_BLOCK_ENTRIES = 2**20  # Of running sums, held at a time.
+
+
+@dataclasses.dataclass(frozen=True)
+class Ensemble:
+    """The first `count` of `members` vote. The fields named in `by_member` lead with an axis of members."""
+
+    members: Any
+    count: Int[Array, ""]
+
+    by_member: ClassVar[tuple[str, ...]]
+
+    def summed(
+        self, cast: Callable[[Any, Any], Array], members: Any, X: Any, dense: bool
+    ) -> Float[Array, "n classes"]:
+        """The sum of `cast(member, X)`. Lanes that differ in `count` alone share the running sums."""
+        first = jax.tree.map(lambda leaf: leaf[0], members)
+
+        def block(X: Any) -> Array:
+            def add(total: Array, member: Any) -> tuple[Array, Array]:
+                total += cast(member, X)
+                return total, total
+
+            nothing = jnp.zeros_like(jax.eval_shape(cast, first, X))
+            return jax.lax.scan(add, nothing, members)[1][self.count - 1]
+
+        size = len(jax.tree.leaves(members)[0]) * jax.eval_shape(cast, first, X).shape[1]
+        return (on_dense_rows if dense else on_rows)(block, X, max(_BLOCK_ENTRIES // size, 64))

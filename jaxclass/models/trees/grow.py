@@ -1,0 +1,174 @@
+"""Grow a tree level by level. The work follows the rows still to be split and the nodes really grown."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclass.core.data import Data
+from jaxclass.core.model import Info
+from jaxclass.core.views import Affine
+from jaxclass.models.trees.bins import Bins
+from jaxclass.models.trees.histograms import Group, Rows
+from jaxclass.models.trees.nodes import UNUSED, Nodes
+from jaxclass.models.trees.rules import Growth, Rules, Search
+
+_GROUP_CELLS = 2**13  # In one bin of a group's histograms.
+_PURE = 1e-6  # A node is left alone once its other classes have no more than this share of its weight.
+
+
+class _Level(NamedTuple):
+    """The nodes to split next are `open[:count]`. Other rows have a `node` past the end of `open`."""
+
+    tree: Nodes
+    size: Array
+    level: Array
+    open: Int[Array, " widest"]
+    count: Array
+    rows: Rows
+    cramped: Array  # The first level at which the table of nodes was full.
+
+
+@functools.partial(jax.jit, static_argnames="growth")
+def grow(
+    growth: Growth, data: Data, bins: Bins, depth: Array, min_leaf: Array, key: Array
+) -> tuple[Nodes, Info]:
+    """X is a dense view. `iterations` counts the levels that there was room to finish."""
+    X, terms = data.X, jnp.zeros((growth.nodes, growth.terms), data.X.dtype)
+    weight = data.weight.astype(X.dtype)
+    weight = jnp.ldexp(weight, -jnp.frexp(weight.max())[1])  # Sums of whole weights stay exact.
+    search = Search(growth, Affine(X.base, X.scale, 0 * X.shift), bins, min_leaf * weight.sum() * (1 - 1e-5))
+    totals, each = data.replace(weight=weight).class_totals(), jnp.zeros(growth.nodes, jnp.int32)
+    root = Nodes(
+        feature=terms.astype(jnp.int32),
+        coefficient=terms,
+        threshold=terms[:, 0],
+        missing_right=each > 0,
+        saw_missing=each > 0,
+        left=each,
+        level=(each + UNUSED).at[0].set(0),
+        weight=jnp.zeros((growth.nodes, data.n_classes), X.dtype).at[0].set(totals),
+        gain=terms,
+        origin=X.shift,
+        depth=jnp.asarray(depth, jnp.int32),
+    )
+    groups = -(-growth.widest // max(_GROUP_CELLS // (growth.features * data.n_classes), 1))
+    width = -(-growth.widest // groups)
+    numbers, one = jnp.arange(len(weight), dtype=jnp.int32), jnp.int32(1)
+    rows = Rows(numbers, 0 * numbers, data.y.astype(jnp.int32), weight)
+    rows = _partition(rows, weight > 0, numbers < 0, groups * width)
+    count = _can_split(totals, search.min_leaf) * one
+    start = _Level(root, one, 0 * one, jnp.zeros(groups * width, jnp.int32), count, rows, UNUSED * one)
+    end = jax.lax.while_loop(
+        lambda state: (state.count > 0) & (state.level < depth),
+        lambda state: _split(
+            search, state, _rules(search, state, width, jax.random.fold_in(key, state.level))
+        ),
+        start,
+    )
+    tree, total = end.tree, jnp.maximum(weight.sum(), 1e-30)
+    levels = jnp.minimum(tree.level[end.size - 1], end.cramped - 1)
+    info = Info(converged=end.cramped == UNUSED, failed=~(weight.sum() > 0), iterations=levels)
+    return dataclasses.replace(tree, weight=tree.weight / total, gain=tree.gain / total), info
+
+
+def _can_split(totals: Float[Array, "*nodes classes"], min_leaf: Array) -> Bool[Array, "*nodes"]:
+    size = totals.sum(-1)
+    return (totals.max(-1) < (1 - _PURE) * size) & (size >= 2 * min_leaf)
+
+
+def _rules(search: Search, state: _Level, width: int, key: Array) -> Rules:
+    """The rule of each open node, found `width` nodes at a time."""
+    d, widest = search.X.shape[1], len(state.open)
+    edges = jnp.searchsorted(state.rows.node, jnp.arange(0, widest + 1, width))
+    shuffled = (
+        jax.random.permutation(key, jnp.arange(d, dtype=jnp.int32)) if search.growth.features < d else None
+    )
+
+    def find(group: Group) -> Rules:
+        if shuffled is None:
+            return search.among_all(group)
+        nodes = group.first + jnp.arange(width, dtype=jnp.int32)
+        return search.among_some(group, shuffled, nodes % d * search.growth.features % d)
+
+    def add_group(number: Array, rules: Rules) -> Rules:
+        first = number * width
+        totals = state.tree.weight[jax.lax.dynamic_slice_in_dim(state.open, first, width)].T
+        totals *= first + jnp.arange(width) < state.count
+        found = find(Group(state.rows, first, edges[number], edges[number + 1], totals))
+        return jax.tree.map(
+            lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, first, 0), rules, found
+        )
+
+    return jax.lax.fori_loop(jnp.int32(0), -(-state.count // width), add_group, search.no_rules(widest))
+
+
+def _split(search: Search, state: _Level, rules: Rules) -> _Level:
+    """Write the rules and their children into the tree, and open the children that can be split."""
+    tree, rows, widest, room = state.tree, state.rows, len(state.open), search.growth.nodes
+    value, right = search.route(rules, rows)
+    side = right.astype(jnp.int32)
+    children = jnp.zeros((2, widest, tree.weight.shape[1]), value.dtype)
+    children = children.at[side, rows.node, rows.y].add(rows.weight, mode="drop")
+    sizes = children.sum(-1)
+    threshold, any_missing = _between(value, side, rows.node, widest)
+
+    wanted = (rules.cost < jnp.inf) & (sizes > 0).all(0)
+    left = state.size + 2 * (jnp.cumsum(wanted, dtype=jnp.int32) - 1)
+    split = wanted & (left + 1 < room)
+    parent, child = jnp.where(split, state.open, room), jnp.where(split, jnp.stack([left, left + 1]), room)
+    size = jnp.maximum(sizes.sum(0), 1e-35)
+    gain = jnp.maximum(search.growth.impurity(children.sum(0).T / size) - rules.cost, 0) * size
+    of_parents = {
+        "feature": rules.feature,
+        "coefficient": rules.coefficient,
+        "threshold": threshold,
+        "missing_right": jnp.where(any_missing, rules.missing_right, sizes[1] > sizes[0] * (1 + 1e-5)),
+        "saw_missing": any_missing,
+        "left": left,
+        "gain": gain[:, None] * rules.credit,
+    }
+    tree = dataclasses.replace(
+        tree,
+        level=tree.level.at[child].set(state.level + 1, mode="drop"),
+        weight=tree.weight.at[child].set(children, mode="drop"),
+        **{name: getattr(tree, name).at[parent].set(new, mode="drop") for name, new in of_parents.items()},
+    )
+
+    # All left children come first, so that one stable partition keeps the rows in the order of their nodes.
+    opened = split & _can_split(children, search.min_leaf)
+    place = jnp.where(opened, jnp.cumsum(opened, dtype=jnp.int32).reshape(2, -1) - 1, widest)
+    node = jnp.where(rows.node < widest, place[side, rows.node], widest)
+    return _Level(
+        tree,
+        state.size + 2 * split.sum(dtype=jnp.int32),
+        state.level + 1,
+        state.open.at[place].set(child, mode="drop"),
+        opened.sum(dtype=jnp.int32),
+        _partition(rows._replace(node=node), (node < widest) & ~right, (node < widest) & right, widest),
+        jnp.where((wanted & ~split).any(), jnp.minimum(state.cramped, state.level + 1), state.cramped),
+    )
+
+
+def _between(value: Array, side: Array, node: Array, widest: int) -> tuple[Array, Array]:
+    """For each node, the point halfway between its two sides, and whether it has a missing value."""
+    missing = jnp.isnan(value)
+    outwards = jnp.where(missing, 0, value * (1 - 2 * side))
+    ends = jnp.full((3, widest), -jnp.inf, value.dtype)
+    ends = ends.at[jnp.where(missing, 2, side), node].max(outwards, mode="drop")
+    low, high = ends[0], -ends[1]
+    # A new value at the very middle goes left, however its units were rounded.
+    middle = low / 2 + high / 2 + 4 * jnp.finfo(value.dtype).eps * jnp.maximum(jnp.abs(low), jnp.abs(high))
+    return jnp.where(high == jnp.inf, high, jnp.where(middle < high, middle, low)), ends[2] == 0
+
+
+def _partition(rows: Rows, first: Bool[Array, " n"], second: Bool[Array, " n"], closed: int) -> Rows:
+    """The rows of `first`, then those of `second`, in their order; then padding, in the node `closed`."""
+    n, counts = len(first), jnp.cumsum(jnp.stack([first, second]), 1, jnp.int32)
+    place = jnp.where(first, counts[0] - 1, jnp.where(second, counts[0, -1] + counts[1] - 1, n))
+    source = jnp.zeros(n, jnp.int32).at[place].set(jnp.arange(n, dtype=jnp.int32), mode="drop")
+    rows = jax.tree.map(lambda part: part[source], rows)
+    return rows._replace(node=jnp.where(jnp.arange(n) < counts[:, -1].sum(), rows.node, closed))

@@ -1,0 +1,99 @@
+"""A tree as a table of nodes, and the way of a row through it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclass.core.views import Affine, as_array, as_view, is_sparse
+from jaxclass.functional.kernels import in_blocks
+from jaxclass.functional.predictions import ABSENT_LOG_ODDS
+
+UNUSED = 2**31 - 1  # The level of a node that was not grown.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Nodes:
+    """Nodes in order of level. A row goes right if sum(coefficient * (x - origin)[feature]) > threshold.
+
+    Attributes:
+        feature, coefficient: The terms of each rule. An axis-aligned one has one, with the coefficient 1.
+        missing_right: Whether a row goes right when it lacks a term of the rule.
+        saw_missing: Whether any training row did. If none did, such rows go to the heavier side.
+        left: The left child, with the right one next after it; 0 at a leaf.
+        weight: Each class's share of the whole training weight.
+        gain: The fall in weighted impurity that is owed to each term.
+        depth: Nodes of this level are leaves, whatever was grown below them.
+    """
+
+    feature: Int[Array, "nodes terms"]
+    coefficient: Float[Array, "nodes terms"]
+    threshold: Float[Array, " nodes"]
+    missing_right: Bool[Array, " nodes"]
+    saw_missing: Bool[Array, " nodes"]
+    left: Int[Array, " nodes"]
+    level: Int[Array, " nodes"]
+    weight: Float[Array, "nodes classes"]
+    gain: Float[Array, "nodes terms"]
+    origin: Float[Array, " d"]
+    depth: Int[Array, ""]
+
+    def leaves(self, X: Any) -> Int[Array, " n"]:
+        """The node at which each row ends."""
+        tree = jax.tree.map(jnp.asarray, self)
+
+        def walk(X: Any) -> Array:
+            view, rows = as_view(X) - tree.origin, jnp.arange(len(X))
+
+            def goes_on(node: Array) -> Array:
+                return (tree.left[node] > 0) & (tree.level[node] < tree.depth)
+
+            def step(node: Array) -> Array:
+                value = project(view, rows, tree.feature[node], tree.coefficient[node])
+                right = jnp.where(jnp.isnan(value), tree.missing_right[node], value > tree.threshold[node])
+                return jnp.where(goes_on(node), tree.left[node] + right, node)
+
+            return jax.lax.while_loop(lambda node: goes_on(node).any(), step, jnp.zeros(len(X), jnp.int32))
+
+        return on_dense_rows(walk, X, len(X))
+
+    def posterior(self, X: Any) -> Float[Array, "n classes"]:
+        """Each class's share of the weight in each row's leaf."""
+        weight = jnp.asarray(self.weight)[self.leaves(X)]
+        total = weight.sum(-1, keepdims=True)
+        return weight / jnp.where(total > 0, total, 1)
+
+
+def entries(X: Affine, rows: Int[Array, " n"], feature: Int[Array, "n terms"]) -> Float[Array, "n terms"]:
+    return jnp.asarray(X.base)[rows[:, None], feature] * X.scale[feature] + X.shift[feature]
+
+
+def project(X: Affine, rows: Array, feature: Array, coefficient: Array) -> Float[Array, " n"]:
+    """The left side of each row's rule."""
+    return jnp.where(coefficient == 0, 0, coefficient * entries(X, rows, feature)).sum(-1)
+
+
+def floored_log(posterior: Array) -> Array:
+    return jnp.maximum(jnp.log(posterior), ABSENT_LOG_ODDS)
+
+
+def on_dense_rows(function: Callable[[Any], Array], X: Any, most: int) -> Array:
+    """`function(X)`, on at most `most` rows at a time, and so few that a sparse X can be made dense."""
+    if is_sparse(X):
+        most = min(most, max(2**20 // X.shape[1], 1))
+        return in_blocks(
+            lambda rows: function(Affine(as_array(X.base[rows]), X.scale, X.shift)), len(X), most
+        )[: len(X)]
+    return on_rows(function, X, most)
+
+
+def on_rows(function: Callable[[Any], Array], X: Any, most: int) -> Array:
+    """`function(X)`, on at most `most` rows at a time."""
+    if len(X) <= most:
+        return function(X)
+    X = jax.tree.map(jnp.asarray, X)
+    return in_blocks(lambda rows: function(X[rows]), len(X), most)[: len(X)]

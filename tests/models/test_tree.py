@@ -1,0 +1,188 @@
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn.metrics import adjusted_rand_score
+from sklearn.tree import DecisionTreeClassifier
+
+import jaxclass as jc
+from tests.support import KEY, blobs, compilations
+
+
+def weighted_rows(seed, n=60, d=4, classes=3):
+    """Fewer rows than bins, with weights under which no gains tie.
+
+    They are whole, or rounding would lead scikit-learn to split pure nodes.
+    """
+    return *blobs(n, d, classes, seed), np.random.default_rng(seed).integers(500, 2000, n)
+
+
+@pytest.mark.parametrize(
+    ("criterion", "depth", "d", "min_leaf"),
+    [("gini", None, 4, 0), ("entropy", 3, 40, 0), ("gini", None, 4, 0.1)],
+)
+def test_partitions_match_scikit_learn(criterion, depth, d, min_leaf):
+    for seed in range(8):
+        X, y, weights = weighted_rows(seed, d=d)
+        fitted = jc.fit(jc.tree(depth, criterion, min_leaf=min_leaf), X, y, weights)
+        peer = DecisionTreeClassifier(criterion=criterion, max_depth=depth, min_weight_fraction_leaf=min_leaf)
+        peer.fit(X, y, weights)
+        assert adjusted_rand_score(peer.apply(X), fitted.params.leaves(X)) == 1
+        assert len(fitted.params.left) == peer.tree_.node_count
+        assert fitted.info.iterations == peer.get_depth()
+        np.testing.assert_allclose(fitted.predict_proba(X), peer.predict_proba(X), atol=1e-5)
+
+
+def test_many_rows_of_few_values_are_split_exactly():
+    random = np.random.default_rng(0)
+    X = random.integers(0, 50, (3000, 4)) ** 3.0
+    y = (np.cbrt(X) @ [1, -1, 0.5, 0] + random.normal(0, 10, 3000) > 12).astype(int)
+    fitted, peer = jc.fit(jc.tree(3), X, y), DecisionTreeClassifier(max_depth=3).fit(X, y)
+    new = random.uniform(0, 50**3, (500, 4))
+    np.testing.assert_allclose(fitted.predict_proba(new), peer.predict_proba(new), atol=1e-5)
+
+
+def test_more_values_than_bins_still_reach_pure_leaves():
+    X, y = blobs(3000)
+    assert np.mean(jc.fit(jc.tree(), X, y).predict(X) != y) < 0.002
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+def test_a_depth_path_is_one_fit_that_equals_separate_ones():
+    X, y = blobs(classes=3)
+    cv = jc.cross_validate(jc.grid(jc.tree, depth=[4, 1, None, 2]), X, y)
+    held_out = np.asarray(cv.folds.held_out(1))
+    for candidate in (0, 1):
+        alone = jc.fit(cv.grid.models[candidate], X[~held_out], y[~held_out])
+        np.testing.assert_allclose(
+            cv.out_of_fold(candidate)[held_out], alone.predict_proba(X[held_out]), atol=1e-6
+        )
+        np.testing.assert_array_equal(cv.params(candidate, 1).left, alone.params.left)
+    assert np.shares_memory(cv._outcomes[0].params.left, cv._outcomes[3].params.left)
+    with compilations() as events:
+        jc.cross_validate(jc.grid(jc.tree, depth=[7, 30, None, 9]), X, y, seed=1)
+    assert not events
+    tiled = jc.cross_validate(cv.grid, X, y, max_lanes=3)
+    np.testing.assert_array_equal(tiled.scores["error"], cv.scores["error"])
+
+
+def test_ties_go_to_fewer_levels():
+    X, _ = blobs(classes=3)
+    y = np.arange(len(X)) % 3
+    X[:, 0] = y
+    assert jc.cross_validate(jc.grid(jc.tree, depth=[4, 1, None, 2]), X, y).best == {"depth": 2}
+
+
+def test_great_depth_needs_only_the_nodes_grown():
+    X, y = np.arange(60.0)[:, None], np.arange(60) % 2
+    fitted = jc.fit(jc.tree(depth=100), X, y)
+    assert (fitted.info.iterations, len(fitted.params.left)) == (59, 119)
+    np.testing.assert_array_equal(fitted.predict(X), y)
+
+
+def test_too_little_room_is_flagged_only_at_the_depths_that_need_more():
+    with pytest.warns(jc.FitWarning, match="max_nodes"):
+        cv = jc.cross_validate(jc.grid(jc.tree, depth=[2, 3, 6], max_nodes=7), *blobs(classes=3))
+    assert cv.converged[0].all()
+    assert not cv.converged[2].any()
+
+
+def test_units_change_nothing():
+    random = np.random.default_rng(0)
+    X = np.column_stack([np.arange(200.0), random.normal(size=200)])
+    y = (np.sin(X[:, 0] / 9) + X[:, 1] / 2 > 0).astype(int)
+    new = X + np.array([0.25, 0.01])
+    tame = jc.fit(jc.tree(), X, y).predict(new)
+    for change in (lambda X: X * 1e-7, lambda X: X * 1e25, lambda X: X + np.array([1.7e9, 0])):
+        np.testing.assert_array_equal(jc.fit(jc.tree(), change(X), y).predict(change(new)), tame)
+
+
+def test_missing_values_go_where_they_fit():
+    x = np.array([1, 2, 3, 4, 5, 6, np.nan, np.nan])[:, None]
+    for y in ([0, 0, 1, 1, 1, 1, 0, 0], [0, 0, 0, 0, 1, 1, 1, 1], [0, 0, 0, 0, 0, 0, 1, 1]):
+        np.testing.assert_array_equal(jc.fit(jc.tree(1), x, y).predict(x), y)
+    complete = np.arange(8.0)[:, None]
+    for y in ([0, 0, 0, 1, 1, 1, 1, 1], [0, 0, 0, 0, 0, 1, 1, 1]):
+        assert jc.fit(jc.tree(1), complete, y).predict([[np.nan]]) == np.median(y)
+
+
+def test_missing_values_match_scikit_learn():
+    for seed in range(8):
+        X, y, weights = weighted_rows(seed)
+        X[np.random.default_rng(seed).random(X.shape) < 0.2] = np.nan
+        peer = DecisionTreeClassifier(max_depth=3).fit(X, y, weights)
+        np.testing.assert_allclose(
+            jc.fit(jc.tree(3), X, y, weights).predict_proba(X), peer.predict_proba(X), atol=1e-5
+        )
+
+
+def test_only_trees_take_missing_values():
+    X, y = blobs()
+    X[7, 2] = np.nan
+    for model in (
+        jc.grid(jc.tree) + jc.logistic(),
+        jc.chain(jc.standardize(), jc.tree()),
+        jc.adaboost(base=jc.svm()),
+    ):
+        with pytest.raises(ValueError, match="nan at row 7, column 2"):
+            jc.cross_validate(model, X, y)
+    assert jc.logistic().fit(jc.data(X, y), KEY)[1].failed
+    X[9, 1] = np.inf
+    with pytest.raises(ValueError, match="inf at row 9, column 1"):
+        jc.fit(jc.tree(), X, y)
+
+
+def test_a_slanted_boundary_picks_the_oblique_rule():
+    X = np.random.default_rng(0).normal(size=(600, 4)) * [1, 100, 1, 1]
+    y = X @ [1, -0.01, 1, 0] > 0
+    cv = jc.cross_validate(jc.grid(jc.tree, split=["axis", "oblique"], depth=[1, 2, 4, 8]), X, y)
+    axis, oblique = cv.scores["error"].mean(1).reshape(2, -1).min(1)
+    assert cv.best["split"] == "oblique"
+    assert oblique < 0.05 < 0.1 < axis
+    root = cv.params(4, 0)
+    direction = np.zeros(4)
+    direction[np.asarray(root.feature[0])] = root.coefficient[0]
+    np.testing.assert_allclose(direction / direction[0] * [1, 100, 1, 1], [1, -1, 1, 0], atol=0.2)
+
+
+def test_sparse_rows_give_the_same_tree():
+    X, y, weights = weighted_rows(0, d=40)
+    X[X < 0.5] = 0
+    dense, sparse = (
+        jc.fit(jc.tree(3, "entropy"), each, y, weights) for each in (X, scipy.sparse.csr_array(X))
+    )
+    np.testing.assert_allclose(sparse.predict_proba(X), dense.predict_proba(X), atol=1e-6)
+
+
+def test_float64_tells_closer_values_apart(float64):
+    X = np.array([[0], [1], [1 + 1e-12], [2], [3]])
+    assert jc.fit(jc.tree(), X, [0, 0, 1, 1, 1]).predict(X).tolist() == [0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: jc.tree(0), "depth must be a whole number, above 0"),
+        (lambda: jc.tree(2.5), "depth must be a whole"),
+        (lambda: jc.tree([1, 2]), "jc.grid"),
+        (lambda: jax.jit(jc.tree)(3), "cannot be traced"),
+        (lambda: jc.tree(criterion="Gini"), "'gini' or 'entropy'"),
+        (lambda: jc.tree(split="slanted"), "'axis' or 'oblique'"),
+        (lambda: jc.tree(min_leaf=5), "share of the weight"),
+        (lambda: jc.tree(features=1.5), "features must be"),
+        (lambda: jc.tree(bins=1), "bins must be"),
+        (lambda: jc.fit(jc.tree(bins=10**9), *blobs()), "lower bins="),
+        (
+            lambda: jc.fit(jc.tree(), scipy.sparse.eye(20_000), np.arange(20_000) % 2),
+            "makes a sparse X dense",
+        ),
+        (lambda: jc.forest(0), "trees must be"),
+        (lambda: jc.adaboost(variant="gentle"), "'discrete' or 'real'"),
+        (lambda: jc.adaboost(depth=2, base=jc.logistic()), "depth is for the default tree"),
+        (lambda: jc.fit(jc.adaboost(base=jc.standardize()), *blobs()), "needs a classifier"),
+        (lambda: jc.fit(jc.adaboost(variant="real"), *blobs(classes=3)), "two classes"),
+    ],
+)
+def test_bad_settings_are_named(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()
