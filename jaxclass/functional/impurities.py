@@ -18,7 +18,9 @@ _TINY = 1e-30
 
 def over_classes(weight: ByClass, term: Callable[[Array], Array] = lambda w: w) -> Float[Array, "*nodes"]:
     """The sum of `term` over the classes."""
-    return functools.reduce(operator.add, map(term, weight)) if isinstance(weight, list) else term(weight).sum(0)
+    return (
+        functools.reduce(operator.add, map(term, weight)) if isinstance(weight, list) else term(weight).sum(0)
+    )
 
 
 def gini(weight: ByClass) -> Float[Array, "*nodes"]:
