@@ -17,7 +17,8 @@ SLAB = 32  # Of a row's entries, added to a histogram at a time.
 class Bins(NamedTuple):
     """Bin 0 holds a column's lowest value alone, and the bin past the last holds NaN.
 
-    Histograms need no bin 0, so wide rows also list their other entries first, as `bin * d + column`.
+    Histograms need no bin 0, so wide rows also list their other entries first: the bin in the high bits,
+    the column in the low `d.bit_length()`.
     """
 
     code: Int[Array, "n d"]
@@ -25,6 +26,7 @@ class Bins(NamedTuple):
     any_missing: Bool[Array, ""]
     listed: Int[Array, "n slabs SLAB"] | None = None
     lengths: Int[Array, " n"] | None = None
+    order: Int[Array, " n"] | None = None  # Of the rows by length, so that neighbours need as many slabs.
 
 
 @jax.jit
@@ -65,9 +67,10 @@ def bins(
 
     def row(code: Array) -> tuple[Array, Array]:
         place, width = jnp.cumsum(code > 0, dtype=jnp.int32), d + -d % SLAB
-        cells = code.astype(jnp.int32) * d + jnp.arange(d, dtype=jnp.int32)
-        listed = jnp.zeros(width, jnp.int32).at[jnp.where(code > 0, place - 1, width)].set(cells, mode="drop")
+        cells = code.astype(jnp.int32) << d.bit_length() | jnp.arange(d, dtype=jnp.int32)
+        padding = jnp.arange(width, dtype=jnp.int32) % d  # Additions to one cell would wait for each other.
+        listed = padding.at[jnp.where(code > 0, place - 1, width)].set(cells, mode="drop")
         return listed.reshape(-1, SLAB), place[-1]
 
     listed, lengths = jax.lax.map(row, code)
-    return found._replace(listed=listed, lengths=lengths)
+    return found._replace(listed=listed, lengths=lengths, order=jnp.argsort(lengths).astype(jnp.int32))

@@ -57,9 +57,10 @@ def grow(
     )
     groups = -(-growth.widest // max(_GROUP_CELLS // (growth.features * data.n_classes), 1))
     width = -(-growth.widest // groups)
-    numbers, one = jnp.arange(len(weight), dtype=jnp.int32), jnp.int32(1)
-    rows = Rows(numbers, 0 * numbers, data.y.astype(jnp.int32), weight)
-    rows = _partition(rows, weight > 0, numbers < 0, groups * width)
+    numbers = jnp.arange(len(weight), dtype=jnp.int32) if bins.order is None else bins.order
+    rows = Rows(numbers, 0 * numbers, data.y.astype(jnp.int32)[numbers], weight[numbers])
+    rows = _partition(rows, rows.weight > 0, numbers < 0, groups * width)
+    one = jnp.int32(1)
     count = _can_split(totals, search.min_leaf) * one
     start = _Level(root, one, 0 * one, jnp.zeros(groups * width, jnp.int32), count, rows, UNUSED * one)
     end = jax.lax.while_loop(

@@ -74,8 +74,8 @@ class Group(NamedTuple):
 
         def add(total: Array, rows: Rows) -> Array:
             def add_slab(slab: Array, total: Array) -> Array:
-                cell = listed[rows.number, slab]
-                cell += jax.lax.div(cell, jnp.int32(d)) * ((classes * nodes - 1) * d)
+                cell = listed.reshape(-1, SLAB)[rows.number * listed.shape[1] + slab]
+                cell += (cell >> d.bit_length()) * (classes * nodes * d - 2 ** d.bit_length())
                 return _add(total, cell, (rows.y * nodes + rows.node) * d, rows.weight)
 
             longest = jnp.where(rows.weight > 0, lengths[rows.number], 0).max()
@@ -113,19 +113,20 @@ def best_cuts(
 
     by_class = list if len(totals) <= 32 else jnp.asarray
 
-    def move(step: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        right, lowest, chosen = state
+    def move(step: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        # A cost is compared one step late, or XLA would compute it anew for each of its uses.
+        right, cost, lowest, chosen = state
+        better = cost + margin(cost) < lowest
+        lowest, chosen = jnp.where(better, cost, lowest), jnp.where(better, step - 1, chosen)
         again = step == used - 1
         moved = histogram[jnp.where(again, count, used - (step + 1) % used)]
         right = jnp.where(again, 0, right) + moved
         share = jax.tree.map(lambda weight: weight * unit, by_class(right))
         left = jax.tree.map(lambda a, b: jnp.where(a - b > _ROUNDING * a, a - b, 0), by_class(whole), share)
         fits = jnp.minimum(over_classes(left), over_classes(share)) >= least
-        cost = jnp.where(fits, impurity(left) + impurity(share), jnp.inf)
-        better = cost + margin(cost) < lowest
-        return right, jnp.where(better, cost, lowest), jnp.where(better, step, chosen)
+        return right, jnp.where(fits, impurity(left) + impurity(share), jnp.inf), lowest, chosen
 
     nothing = jnp.zeros_like(histogram[0])
-    initial = nothing, nothing[0] + jnp.inf, nothing[0].astype(jnp.int32)
-    _, cost, step = jax.lax.fori_loop(jnp.int32(0), used * (1 + any_missing) - 1, move, initial)
+    initial = nothing, nothing[0] + jnp.inf, nothing[0] + jnp.inf, nothing[0].astype(jnp.int32)
+    _, _, cost, step = jax.lax.fori_loop(jnp.int32(0), used * (1 + any_missing), move, initial)
     return Cuts(cost, used - (step + 1) % used, step >= used - 1)
