@@ -33,9 +33,8 @@ class Data:
 
     def class_totals(self) -> Float[Array, "*targets classes"]:
         """The summed weight of each class."""
-        return jnp.where(self.y.T[..., None, :] == jnp.arange(self.n_classes)[:, None], self.weight, 0).sum(
-            -1
-        )
+        member = self.y.T[..., None, :] == jnp.arange(self.n_classes)[:, None]
+        return jnp.where(member, self.weight, 0).sum(-1)
 
 
 def require_one_label(data: Data, name: str) -> None:

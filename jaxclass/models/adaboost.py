@@ -89,7 +89,7 @@ def _ballots(scores: Array, vote: Array, variant: str) -> Float[Array, "n classe
 
 class _Rounds(NamedTuple):
     history: tuple[Any, Info, Array, Array]  # Each round's parameters, Info, vote and error.
-    count: Array
+    done: Array
     log_factor: Float[Array, " n"]  # Of each row's weight.
     scores: Float[Array, "n classes"]
     going: Array
@@ -103,7 +103,7 @@ def _boost(fit: Fitter, base: Model, data: Data, key: Array, rounds: int, varian
         highest = jnp.where(live, state.log_factor, -jnp.inf).max()
         factor = jnp.exp(jnp.maximum(state.log_factor - highest, _LEAST_LOG_WEIGHT))
         weight = jnp.where(live, data.weight / data.weight.max() * factor, 0)
-        params, info = fit(weight, jax.random.fold_in(key, state.count))
+        params, info = fit(weight, jax.random.fold_in(key, state.done))
         scores = jnp.where(live[:, None], base.apply(params, data.X), 0).astype(dtype)
         wrong = _choice(scores) != data.y
         error = jnp.sum(weight * wrong) / weight.sum()
@@ -118,8 +118,8 @@ def _boost(fit: Fitter, base: Model, data: Data, key: Array, rounds: int, varian
         total = state.scores + _ballots(scores, vote, variant)
         perfect = (error == 0) & jnp.all((total.argmax(1) == data.y) | ~live)
         entry = params, dataclasses.replace(info, failed=failed), jnp.where(useful, vote, 0), error
-        history = jax.tree.map(lambda past, new: past.at[state.count].set(new), state.history, entry)
-        return _Rounds(history, state.count + useful, state.log_factor + change, total, useful & ~perfect)
+        history = jax.tree.map(lambda past, new: past.at[state.done].set(new), state.history, entry)
+        return _Rounds(history, state.done + useful, state.log_factor + change, total, useful & ~perfect)
 
     one = (*jax.eval_shape(fit, data.weight, key), totals[0], totals[0])
     if getattr(jax.eval_shape(base.apply, one[0], data.X), "shape", None) != (len(live), data.n_classes):
@@ -129,12 +129,12 @@ def _boost(fit: Fitter, base: Model, data: Data, key: Array, rounds: int, varian
     history = jax.tree.map(lambda leaf: jnp.zeros((rounds, *leaf.shape), leaf.dtype), one)
     scores = jnp.zeros((len(live), data.n_classes), dtype)
     end = jax.lax.while_loop(
-        lambda state: state.going & (state.count < rounds),
+        lambda state: state.going & (state.done < rounds),
         one_round,
         _Rounds(history, jnp.int32(0), scores[:, 0], scores, present > 1),
     )
     members, each, vote, error = end.history
-    return Votes(members, end.count, vote, error, totals / totals.sum()), each
+    return Votes(members, end.done, vote, error, totals / totals.sum()), each
 
 
 def adaboost(

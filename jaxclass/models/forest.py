@@ -62,9 +62,8 @@ def _bag(fit: Fitter, base: Tree, data: Data, key: Array, trees: int) -> tuple[N
         judged = data.weight * (votes.sum(1) > 0)
         return votes, (nodes, info, jnp.sum(judged * (votes.argmax(1) != data.y)) / judged.sum())
 
-    return jax.lax.scan(add_tree, jnp.zeros((len(data.y), data.n_classes), data.X.dtype), jnp.arange(trees))[
-        1
-    ]
+    no_votes = jnp.zeros((len(data.y), data.n_classes), data.X.dtype)
+    return jax.lax.scan(add_tree, no_votes, jnp.arange(trees))[1]
 
 
 def forest(

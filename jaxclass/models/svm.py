@@ -147,11 +147,10 @@ def svm(
             f'loss must be "hinge" or "squared_hinge", but is {loss!r}; jc.linear takes any smooth one'
         )
     default = TOLERANCE if squared else PROVEN_TOLERANCE
-    tolerance = number("tolerance", default if tolerance is None else tolerance)
     return Svm(
         number("l2", l2, positive=True),
         squared,
-        tolerance,
+        number("tolerance", default if tolerance is None else tolerance),
         number("max_iterations", max_iterations, whole=True),
     )
 

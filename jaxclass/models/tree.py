@@ -98,7 +98,7 @@ def with_trees(
 
 @functools.partial(jax.jit, static_argnums=(0, 5))
 def _lane(job: Callable[..., Any], tree: Tree, data: Data, rank: Array, key: Array, options: Any) -> Any:
-    growth = tree._growth(*data.X.shape, data.n_classes)
+    growth = tree._growth(len(data.y), len(rank), data.n_classes)
     binned = bins(rank, data.X.scale, data.weight > 0, growth.bins, listing=growth.features == len(rank))
 
     def fit(weight: Array, key: Array) -> tuple[Nodes, Info]:

@@ -21,13 +21,13 @@ _PURE = 1e-6  # A node is left alone once its other classes have no more than th
 
 
 class _Level(NamedTuple):
-    """The nodes to split next are `open[:count]`. Other rows have a `node` past the end of `open`."""
+    """The nodes to split next are `open[:waiting]`. Other rows have a `node` past the end of `open`."""
 
     tree: Nodes
     size: Array
     level: Array
     open: Int[Array, " widest"]
-    count: Array
+    waiting: Array
     rows: Rows
     cramped: Array  # The first level at which the table of nodes was full.
 
@@ -64,7 +64,7 @@ def grow(
     count = _can_split(totals, search.min_leaf) * one
     start = _Level(root, one, 0 * one, jnp.zeros(groups * width, jnp.int32), count, rows, UNUSED * one)
     end = jax.lax.while_loop(
-        lambda state: (state.count > 0) & (state.level < depth),
+        lambda state: (state.waiting > 0) & (state.level < depth),
         lambda state: _split(
             search, state, _rules(search, state, width, jax.random.fold_in(key, state.level))
         ),
@@ -98,13 +98,13 @@ def _rules(search: Search, state: _Level, width: int, key: Array) -> Rules:
     def add_group(number: Array, rules: Rules) -> Rules:
         first = number * width
         totals = state.tree.weight[jax.lax.dynamic_slice_in_dim(state.open, first, width)].T
-        totals *= first + jnp.arange(width) < state.count
+        totals *= first + jnp.arange(width) < state.waiting
         found = find(Group(state.rows, first, edges[number], edges[number + 1], totals))
         return jax.tree.map(
             lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, first, 0), rules, found
         )
 
-    return jax.lax.fori_loop(jnp.int32(0), -(-state.count // width), add_group, search.no_rules(widest))
+    return jax.lax.fori_loop(jnp.int32(0), -(-state.waiting // width), add_group, search.no_rules(widest))
 
 
 def _split(search: Search, state: _Level, rules: Rules) -> _Level:

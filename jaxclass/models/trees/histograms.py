@@ -53,9 +53,8 @@ class Group(NamedTuple):
         classes, nodes = self.totals.shape
 
         def add(total: Array, rows: Rows) -> Array:
-            cell = codes(rows).astype(jnp.int32) * (classes * nodes * width) + jnp.arange(
-                width, dtype=jnp.int32
-            )
+            columns = jnp.arange(width, dtype=jnp.int32)
+            cell = codes(rows).astype(jnp.int32) * (classes * nodes * width) + columns
             return _add(total, cell, (rows.y * nodes + rows.node) * width, rows.weight)
 
         empty = jnp.zeros((count + 1) * classes * nodes * width, self.totals.dtype)
@@ -63,12 +62,8 @@ class Group(NamedTuple):
 
     def whole_histogram(self, bins: Bins, count: int) -> Array:
         """`histogram` of every column, in time that follows the entries outside bin 0."""
-        (classes, nodes), d, listed, lengths = (
-            self.totals.shape,
-            bins.code.shape[1],
-            bins.listed,
-            bins.lengths,
-        )
+        (classes, nodes), d = self.totals.shape, bins.code.shape[1]
+        listed, lengths = bins.listed, bins.lengths
         if listed is None or lengths is None:
             return self.histogram(lambda rows: bins.code[rows.number], d, count)
 

@@ -97,9 +97,8 @@ class Search(NamedTuple):
         places, usable = jax.lax.scan(next_best, cuts.cost, length=self.growth.terms)[1]
         none = self.no_rules(len(nodes))
         first = none.credit.at[:, 0].set(1)
-        axis = Rules(
-            *(part[nodes, places[0]] for part in cuts), columns[nodes, places].T, first, first, none.grid
-        )
+        cost, cut, missing_right = (part[nodes, places[0]] for part in cuts)
+        axis = Rules(cost, cut, missing_right, columns[nodes, places].T, first, first, none.grid)
         if self.growth.terms == 1:
             return axis
         oblique = self._oblique(group, axis, usable.T)
@@ -142,7 +141,8 @@ class Search(NamedTuple):
         cuts = self._cuts(group, group.histogram(codes, 1, self.growth.bins), jnp.int32(self.growth.bins))
         cuts = cuts._replace(cost=jnp.where(spread[:, None] > 0, cuts.cost, jnp.inf))
         credit = jnp.abs(direction) / jnp.abs(direction).sum(1, keepdims=True)
-        return Rules(*(part[:, 0] for part in cuts), axis.feature, coefficient, credit, grid)
+        cost, cut, missing_right = (part[:, 0] for part in cuts)
+        return Rules(cost, cut, missing_right, axis.feature, coefficient, credit, grid)
 
 
 def _moments(group: Group, columns: Callable[[Rows], Array], width: int) -> tuple[Array, Array]:
