@@ -26,7 +26,7 @@ def main() -> None:
         "`adaboost(rounds=200)`": (jc.adaboost(200), AdaBoostClassifier(n_estimators=200, random_state=0)),
         "`forest(trees=100)`": (jc.forest(100), RandomForestClassifier(100, n_jobs=-1, random_state=0)),
     }
-    print("| Model | Cold | Warm | scikit-learn | Both test errors |\n| --- | --- | --- | --- | --- |")
+    print("| Model | Cold | Warm | scikit-learn | Test error, ours and theirs |\n" + "| --- " * 5 + "|")
     for name, (model, peer) in pairs.items():
         X, y, X_test, y_test = digits(10_000 if "adaboost" in name else 20_000)
         y, y_test = (y == 8, y_test == 8) if "adaboost" in name else (y, y_test)
