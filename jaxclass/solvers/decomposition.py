@@ -2,7 +2,7 @@
 
 With h = K beta - b, it maximizes y.beta - beta'K beta / 2, where beta sums to 0 and each y_i beta_i lies
 between 0 and cost_i. A round takes a few hundred of each lane's worst rows, improves them two at a time
-(sequential minimal optimization), and updates the slopes of all lanes in one product with K.
+(sequential minimal optimization), and updates all slopes from those rows of K.
 """
 
 import functools
@@ -17,7 +17,8 @@ from jaxclass.functional.kernels import Kernel, in_blocks
 
 _WORKING_SET = 512
 _KEPT = 256  # Of those, from the round before.
-_TOGETHER = 64  # Unfinished lanes in a round.
+_TOGETHER = 32  # Unfinished lanes in a round.
+_SUMMED = 8  # Rows of K in one pass.
 
 
 class Options(NamedTuple):
@@ -63,17 +64,29 @@ class _Gram:
         return jax.lax.map(lambda rows: self.kernel(*[as_array(self.X[rows])] * 2), rows)
 
     def times(self, rows: Int[Array, "lanes q"], change: Float[Array, "lanes q"]) -> Float[Array, "lanes n"]:
-        if self.whole is not None and rows.size > self.n // 2:
+        if self.whole is not None and (self.n <= _WORKING_SET or jax.default_backend() != "cpu"):
             spread = jnp.zeros((len(rows), len(self.whole)), change.dtype)
             return spread.at[jnp.arange(len(rows))[:, None], rows].add(change) @ self.whole
 
         def one(rows: Array, change: Array) -> Array:
-            return change @ (self._rows(rows) if self.whole is None else self.whole[rows])
+            return change @ self._rows(rows) if self.whole is None else _sum_of_rows(self.whole, rows, change)
 
         def unless_idle(lane: tuple[Array, Array]) -> Array:
             return jax.lax.cond(lane[1].any(), one, lambda *_: jnp.zeros(self.n, change.dtype), *lane)
 
         return jax.lax.map(unless_idle, (rows, change))
+
+
+def _sum_of_rows(K: Float[Array, "n n"], rows: Int[Array, " q"], change: Float[Array, " q"]) -> Array:
+    """`change @ K[rows]`, which copies no row and reads only those that changed."""
+    (moved,), count = jnp.nonzero(change, size=len(rows)), jnp.count_nonzero(change)
+    change = jnp.where(jnp.arange(len(rows)) < count, change[moved], 0).reshape(-1, _SUMMED)
+    rows = rows[moved].astype(jnp.uint32).reshape(-1, _SUMMED)
+
+    def add(step: Array, total: Array) -> Array:
+        return total + sum(c * K[row] for c, row in zip(change[step], rows[step], strict=True))
+
+    return jax.lax.fori_loop(0, -(-count // _SUMMED), add, jnp.zeros_like(K[0]))
 
 
 class _Lanes(NamedTuple):
@@ -150,7 +163,7 @@ def _working_set(slope: Array, may_rise: Array, may_fall: Array, recent: Array) 
         taken = taken.at[jnp.arange(lanes)[:, None], parts[-1]].set(True, mode="drop")
         urge, rows = jax.lax.top_k(jnp.where(allowed & ~taken, sign * slope, -jnp.inf), fresh)
         parts.append(jnp.where(urge > -jnp.inf, rows, n))
-    rows = jnp.concatenate(parts, -1)
+    rows = jnp.sort(jnp.concatenate(parts, -1), -1)  # So that K is read in order.
     return jnp.minimum(rows, n - 1), rows < n
 
 
