@@ -81,6 +81,9 @@ def place(index: Any, columns: tuple[Any, ...] | None) -> str:
 
 
 def _parse(cells: np.ndarray, columns: tuple[Any, ...] | None) -> np.ndarray:
+    from pandas import isna
+
+    cells = np.where(isna(cells), np.nan, cells) if cells.dtype == object else cells
     try:
         return cells.astype(np.float64)
     except (TypeError, ValueError):

@@ -8,11 +8,13 @@ import numpy as np
 from jaxclass.core.chain import Chain
 from jaxclass.core.folds import require_count
 from jaxclass.core.model import Model
+from jaxclass.core.targets import EachTarget
 from jaxclass.edge.features import Features
 from jaxclass.edge.inputs import label, ranks
 from jaxclass.features.standardize import Standardize
 from jaxclass.features.tfidf import Tfidf
 from jaxclass.models.adaboost import Votes
+from jaxclass.models.one_vs_rest import OneVsRest
 from jaxclass.models.trees.ensembles import Ensemble
 from jaxclass.models.trees.nodes import Nodes
 
@@ -43,6 +45,10 @@ def _trees(model: Model, params: Any) -> tuple[Nodes, Ensemble | None]:
     last, fitted = _steps(model, params)[-1]
     ensemble = fitted if isinstance(fitted, Ensemble) else None
     nodes = fitted if ensemble is None else ensemble.members
+    if isinstance(last, EachTarget | OneVsRest):
+        raise ValueError(
+            "this needs one tree or ensemble, but there is one for each label; fit a label alone"
+        )
     if not isinstance(nodes, Nodes) or np.ndim(nodes.depth) != (ensemble is not None):
         raise ValueError(
             f"this needs a tree, a forest or AdaBoost over trees, but the model is a {type(last).__name__}"

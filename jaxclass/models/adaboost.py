@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.model import Info, Model, model, most, require_model, stages
 from jaxclass.core.settings import one_of, stage_count
-from jaxclass.models.tree import Fitter, Tree, tree, with_trees
+from jaxclass.models.tree import Fitter, Tree, tree_for, with_trees
 from jaxclass.models.trees.ensembles import Ensemble
 from jaxclass.models.trees.nodes import floored_log
 
@@ -165,4 +165,5 @@ def adaboost(
             raise ValueError(
                 f"{next(iter(settings), 'depth')} is for the default tree; set it on the base itself"
             )
-    return AdaBoost(tree(depth, **settings) if base is None else base, stage_count("rounds", rounds), variant)
+    weak = tree_for("adaboost", depth, **settings) if base is None else base
+    return AdaBoost(weak, stage_count("rounds", rounds), variant)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxclass.core.data import Data
 from jaxclass.core.model import Info, model, most, stages
 from jaxclass.core.settings import stage_count
-from jaxclass.models.tree import Fitter, Tree, tree, with_trees
+from jaxclass.models.tree import Fitter, Tree, tree_for, with_trees
 from jaxclass.models.trees.ensembles import Ensemble
 from jaxclass.models.trees.nodes import Nodes, floored_log
 
@@ -87,4 +87,4 @@ def forest(
     >>> bool(fitted.params.out_of_bag_error < 0.1)
     True
     """
-    return Forest(tree(depth, features=features, **settings), stage_count("trees", trees))
+    return Forest(tree_for("forest", depth, features=features, **settings), stage_count("trees", trees))

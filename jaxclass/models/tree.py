@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -149,7 +150,8 @@ def tree(
             )
         features = None if features == 1 else float(features)  # As static values, 1.0 and 1 would be equal.
     elif isinstance(features, str):
-        one_of("features", features, ("sqrt",))
+        if features != "sqrt":
+            raise ValueError(f"features must be 'sqrt', a count, a share or None, but is {features!r}")
     elif features is not None:
         require_count("features", features, 1)
     require_count("terms", terms, 2)
@@ -160,3 +162,14 @@ def tree(
     return Tree(
         depth, criterion, int(terms) if split == "oblique" else 1, min_leaf, features, int(bins), max_nodes
     )
+
+
+def tree_for(ensemble: str, depth: int | None, **settings: Any) -> Tree:
+    """`tree`, with an unknown setting refused in the name of the function that the user called."""
+    known = inspect.signature(tree).parameters
+    if unknown := [name for name in settings if name not in known]:
+        raise TypeError(
+            f"{ensemble}() has no setting {unknown[0]!r}; "
+            f"beside its own, it takes a tree's: {', '.join(known)}"
+        )
+    return tree(depth, **settings)

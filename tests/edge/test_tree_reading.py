@@ -78,3 +78,10 @@ def test_other_models_are_refused():
     for call in (fitted.tree_text, fitted.importances, fitted.plot_tree, lambda: fitted.margins(X, y)):
         with pytest.raises(ValueError, match="the model is a Logistic"):
             call()
+
+
+def test_a_tree_for_each_label_is_refused():
+    X, y = blobs()
+    fitted = jc.fit(jc.tree(depth=1), X, np.stack([y == 0, X[:, 0] > 0], axis=1))
+    with pytest.raises(ValueError, match="one for each label"):
+        fitted.tree_text()

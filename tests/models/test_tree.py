@@ -1,8 +1,9 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, f1_score
 from sklearn.tree import DecisionTreeClassifier
 
 import jaxclass as jc
@@ -186,3 +187,23 @@ def test_float64_tells_closer_values_apart(float64):
 def test_bad_settings_are_named(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_class_rarer_than_a_bin_is_found_in_a_tail(side):
+    X = np.random.default_rng(0).normal(size=(10_000, 4))
+    y = side * X[:, 0] > 2.5  # 0.6% of the rows, where 64 equal bins would hold 1.6% each.
+    predicted = jc.fit(jc.tree(depth=2), X[:5000], y[:5000]).predict(X[5000:])
+    assert f1_score(y[5000:], predicted) > 0.75
+
+
+def test_pandas_na_is_a_missing_value():
+    table = pd.DataFrame({"a": [1, 2, None, 4] * 5, "b": [0.5, 1.5] * 10}).convert_dtypes()
+    y = [0, 0, 1, 0] * 5
+    assert jc.fit(jc.tree(depth=1), table, y).predict(table).tolist() == y
+
+
+@pytest.mark.parametrize("make", [jc.forest, jc.adaboost])
+def test_an_ensemble_names_itself_for_an_unknown_setting(make):
+    with pytest.raises(TypeError, match=rf"{make.__name__}\(\) has no setting 'n_estimators'.*criterion"):
+        make(n_estimators=3)

@@ -47,7 +47,7 @@ def ranks(X: Float[Array, "n d"]) -> Int[Array, "d n"]:
 def bins(
     rank: Int[Array, "d n"], scale: Float[Array, " d"], live: Bool[Array, " n"], count: int, listing: bool
 ) -> Bins:
-    """`count` bins with about as many distinct values in each, or one for each value if they are fewer."""
+    """`count` bins over the distinct values, narrowest at the ends; or one a value, if they suffice."""
     d, n = rank.shape
 
     def column(inputs: tuple[Array, Array]) -> Array:
@@ -56,7 +56,9 @@ def bins(
         number = jnp.cumsum(seen, dtype=jnp.int32) - 1
         last = number[-1]
         number = jnp.where(scale < 0, last - number, number) * (scale != 0)
-        merged = jnp.minimum(jnp.ceil(number * ((count - 1) / jnp.maximum(last, 1))), count - 1)
+        # Equal bins would hide any class that is rarer than 1 / count and lies in a tail.
+        share = jnp.clip(number / jnp.maximum(last, 1), 0, 1)
+        merged = jnp.ceil((1 - jnp.sqrt(1 - share) + jnp.sqrt(share)) * ((count - 1) / 2)).clip(max=count - 1)
         code = jnp.where(rank == n, count * (scale != 0), jnp.where(last < count, number, merged)[rank])
         return jnp.where(live, code, 0).astype(np.min_scalar_type(count))
 
