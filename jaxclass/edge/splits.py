@@ -1,5 +1,6 @@
 """Every way of saying `folds=`, turned into checked Folds."""
 
+from collections.abc import Iterator
 from typing import Any, cast
 
 import jax
@@ -37,6 +38,10 @@ def _given(folds: Any, data: Data, X: Any) -> Folds:
         raise ValueError(
             f'folds must be a count, an id for each row, "loo", Folds or a splitter, not {folds!r}'
         )
+    if isinstance(folds, type):
+        raise TypeError(f"folds is the class {folds.__name__}; call it, as in {folds.__name__}(5)")
+    if _are_splits(folds):
+        return _from_splits(folds, len(data.y))
     if hasattr(folds, "split"):
         groups = {} if data.group is None else {"groups": np.asarray(data.group)}
         return _from_splits(folds.split(X, np.asarray(data.y), **groups), len(data.y))
@@ -44,6 +49,14 @@ def _given(folds: Any, data: Data, X: Any) -> Folds:
     if len(distinct) < 2:
         raise ValueError("folds gives every row the same id; at least two folds are needed")
     return _folds([ids], [0] * len(distinct))
+
+
+def _are_splits(folds: Any) -> bool:
+    return isinstance(folds, Iterator) or (isinstance(folds, list | tuple) and all(map(_is_split, folds)))
+
+
+def _is_split(item: Any) -> bool:
+    return isinstance(item, list | tuple) and len(item) == 2 and all(np.ndim(side) == 1 for side in item)
 
 
 def _folds(ids: list[np.ndarray], repeat: list[int]) -> Folds:
@@ -60,12 +73,19 @@ def _leave_one_out(data: Data) -> Folds:
     return _folds([ids], [0] * len(distinct))
 
 
+def _are_rows(numbers: np.ndarray, n: int) -> bool:
+    return not numbers.size or (numbers.dtype.kind in "iu" and 0 <= numbers.min() <= numbers.max() < n)
+
+
 def _from_splits(splits: Any, n: int) -> Folds:
     """Splits over the same rows whose held-out parts do not meet share one repeat."""
     layers: list[np.ndarray] = []
     repeat: list[int] = []
-    for fold, (training, testing) in enumerate(splits):
-        uses = np.bincount(np.concatenate([training, testing]).astype(int), minlength=n)
+    for fold, split in enumerate(splits):
+        if not _is_split(split) or not all(_are_rows(np.asarray(side), n) for side in split):
+            raise ValueError(f"fold {fold} must be two lists of row numbers, from 0 to {n - 1}")
+        training, testing = (np.asarray(side, int) for side in split)
+        uses = np.bincount(np.concatenate([training, testing]), minlength=n)
         if uses.max() > 1:
             raise ValueError(f"fold {fold} of the splitter lists row {uses.argmax()} twice, or on both sides")
         fresh = np.where(uses > 0, ALWAYS_TRAINS, UNUSED)

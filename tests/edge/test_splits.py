@@ -90,3 +90,20 @@ class Leaky:
 def test_bad_folds(options, message):
     with pytest.raises(ValueError, match=message):
         jc.cross_validate(NearestMean(), X, Y, **options)
+
+
+@pytest.mark.parametrize("holder", [list, iter])
+def test_pairs_of_row_numbers(holder):
+    pairs = list(splitters.ShuffleSplit(3, random_state=0).split(X))
+    require_fits_on(jc.cross_validate(NearestMean(), X, Y, holder(pairs)), pairs)
+
+
+@pytest.mark.parametrize("held_out", [[60], [-1], [7.5], [True, False]])
+def test_pairs_must_hold_row_numbers(held_out):
+    with pytest.raises(ValueError, match="fold 0 must be two lists of row numbers, from 0 to 59"):
+        jc.cross_validate(NearestMean(), X, Y, [(range(10, 50), held_out)])
+
+
+def test_a_splitter_that_was_not_called():
+    with pytest.raises(TypeError, match=r"call it, as in KFold\(5\)"):
+        jc.cross_validate(NearestMean(), X, Y, splitters.KFold)
