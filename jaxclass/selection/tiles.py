@@ -95,6 +95,8 @@ class Tiles:
         lanes, shared_bytes = _tiling(job, family, self._model)
         while True:
             self.shape = _shape(family, len(job.folds), lanes)
+            if shared_bytes:  # Each path builds its own Gram matrix, so a second one could only add padding.
+                self.shape = self.shape._replace(runs=1)
             needed, lanes = self._compile() - (0 if job.strict else shared_bytes), math.prod(self.shape)
             fits = lanes // (self.shape.steps if family.staged else 1)
             if needed <= job.max_bytes or (fits == 1 and not job.strict):

@@ -5,6 +5,7 @@ from sklearn.metrics import pairwise
 from sklearn.svm import SVC
 
 import jaxclass as jc
+from jaxclass.selection.tiles import Tiles
 from tests.support import blobs
 
 X, Y = blobs(600, 4)
@@ -60,6 +61,7 @@ def test_folds_classes_and_penalties_share_one_gram_matrix_and_one_X():
         np.testing.assert_allclose(cv.out_of_fold(index)[~rows], jc.predictions.posterior(h), atol=5e-3)
         assert rows[np.asarray(cv.params(index, 3).support)].all()
     assert cv._outcomes[0].params.rows.base.strides[0] == 0
+    assert Tiles(cv._outcomes.job, cv._outcomes._families[0]).shape == (1, 5, 4)
 
 
 def test_an_offset_changes_nothing_under_the_rbf_kernel():
