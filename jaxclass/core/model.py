@@ -111,6 +111,17 @@ def cannot_be_traced(value: Any) -> bool:
     return isinstance(value, str | bool) or (callable(value) and jax.tree_util.all_leaves([value]))
 
 
+def call_traced(function: Callable[..., Any], /, *args: Any, **settings: Any) -> Any:
+    """Call a user's function on traced values, and say so if it is not written for them."""
+    try:
+        return function(*args, **settings)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as problem:
+        raise TypeError(
+            f"{getattr(function, '__name__', 'the function')} must be written with jax.numpy, as it is "
+            "compiled: not with NumPy or math, and with jnp.where and jnp.maximum for Python's if and max"
+        ) from problem
+
+
 def _static_names(instance: Any) -> tuple[str, ...]:
     # JAX rebuilds pytrees around placeholder leaves, so a rebuilt model remembers instead of looking.
     if "_static_names" in vars(instance):

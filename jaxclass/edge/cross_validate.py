@@ -55,7 +55,7 @@ def cross_validate(
         y: A label for each row; any values that sort. Or a 0/1 matrix `[n, targets]`, to fit a two-class
             model to each column.
         folds: A count (stratified and shuffled), a fold id for each row, "loo" (leave one row out, or
-            one group), Folds, or a scikit-learn splitter.
+            one group), Folds, a scikit-learn splitter, or pairs of training and held-out row numbers.
         seed: Shuffles the folds, and makes each fold's random key.
         weights: Row weights, for training and for scoring. A row of weight 0 does not exist.
         class_weight: A dict of factors by label, or "balanced" within each fold. For training only.
@@ -93,9 +93,12 @@ def cross_validate(
     models: list[Model] = grid.models
     if prepared.targets is not None:
         models = [lift(model, factors, balanced) for model in models]
-    if per_target and (prepared.targets is None or len(families(models)) > 1):
+    if per_target and prepared.targets is None:
+        raise ValueError("per_target=True needs a matrix of labels")
+    if per_target and len(families(models)) > 1:
         raise ValueError(
-            "per_target=True needs a matrix of labels, and candidates that differ only in numbers"
+            "per_target=True needs candidates of one shape, so they cannot differ in their model or in a "
+            "static setting, such as a kernel, a number of components or the depth of an ensemble's trees"
         )
 
     stored = sum(leaf.nbytes for leaf in jax.tree.leaves(data.X))  # A sparse X is stored twice.

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import require_count
-from jaxclass.core.model import Info, cannot_be_traced, model, static
+from jaxclass.core.model import Info, call_traced, cannot_be_traced, model, static
 from jaxclass.core.views import as_array, as_view
 
 _MAX_MONOMIALS = 100_000
@@ -59,7 +59,8 @@ class FeatureMap:
 
     def apply(self, params: Any, X: Any) -> Float[Array, "n features"]:
         def one(z: Array) -> Array:
-            return jnp.ravel(jnp.asarray(self.function(z, **self.traced, **dict(self.fixed)), z.dtype))
+            x = call_traced(self.function, z, **self.traced, **dict(self.fixed))
+            return jnp.ravel(jnp.asarray(x, z.dtype))
 
         return jax.vmap(one)(as_array(X))
 

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxclass.core.folds import require_count
-from jaxclass.core.model import cannot_be_traced
+from jaxclass.core.model import call_traced, cannot_be_traced
 from jaxclass.core.moments import squared_lengths, total_variance
 from jaxclass.core.views import Affine, as_array, as_view, is_sparse, multiply
 
@@ -86,7 +86,7 @@ class Kernel:
     def __call__(self, A: Array, B: Any, settings: dict[str, Any]) -> Float[Array, "n m"]:
         def function(A: Any, B: Any) -> Array:
             with jax.default_matmul_precision("highest"):
-                return self.function(A, B, **dict(self.fixed), **settings)
+                return call_traced(self.function, A, B, **dict(self.fixed), **settings)
 
         if self.function in _BY_NAME.values():
             return function(A, B)

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxclass.core.data import Data, require_one_label
-from jaxclass.core.model import Info, cannot_be_traced, model, path, static
+from jaxclass.core.model import Info, call_traced, cannot_be_traced, model, path, static
 from jaxclass.functional import losses
 from jaxclass.models.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
 
@@ -25,7 +25,7 @@ class _ExampleLoss:
     fixed: tuple[tuple[str, Any], ...]
 
     def _of_one(self, traced: dict[str, Any], h: Array, y: Array) -> Array:
-        value = jnp.asarray(self.function(h, y, **traced, **dict(self.fixed)))
+        value = jnp.asarray(call_traced(self.function, h, y, **traced, **dict(self.fixed)))
         if value.shape:
             raise ValueError(f"a loss must give one number for one example, but gave shape {value.shape}")
         return value.astype(h.dtype)

@@ -30,7 +30,11 @@ def class_scores(
 ) -> Float[Array, "n *targets classes"]:
     """`apply`, refusing anything but scores of `shape` a row. Absent classes get their fixed posterior."""
     scores = model.apply(params, X)
-    if isinstance(scores, Affine) or jnp.shape(scores) != (len(X), *shape):
+    if isinstance(scores, Affine):
+        raise ValueError(
+            "the model gives features; a feature map needs a classifier after it, in jc.chain(...)"
+        )
+    if jnp.shape(scores) != (len(X), *shape):
         raise ValueError(
             f"{type(model).__name__}.apply must give scores of shape {(len(X), *shape)} for {len(X)} rows, "
             f"but gave {jnp.shape(scores)}; a feature map needs a classifier after it, in jc.chain(...)"

@@ -49,3 +49,17 @@ def test_a_class_of_no_weight_is_reported_and_never_predicted():
 def test_a_grid_is_pointed_to_cross_validate():
     with pytest.raises(TypeError, match="cross_validate"):
         jc.fit(jc.grid(jc.logistic, l2=[1]), X, Y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jc.linear(lambda h, y: np.log1p(np.exp(-y * h))),
+        jc.linear(lambda h, y: max(0, 1 - y * h) ** 2),
+        jc.chain(jc.feature_map(np.tanh), jc.logistic()),
+        jc.kernel_svm(kernel=lambda a, b: np.exp(-np.sum((a - b) ** 2))),
+    ],
+)
+def test_a_function_that_cannot_be_traced_is_named(model):
+    with pytest.raises(TypeError, match=r"must be written with jax\.numpy"):
+        jc.fit(model, [[0.0], [1.0], [2.0]], [0, 1, 1])
