@@ -8,6 +8,15 @@ import jaxclass as jc
 from tests.support import NearestMean, blobs, counts, focal, scaled_logistic
 
 
+@pytest.fixture(autouse=True, scope="module")
+def quick_compilation():
+    """Each check compiles many programs for a few rows, and this halves the wait."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 @pytest.mark.parametrize(
     "model",
     [
