@@ -10,7 +10,7 @@ from tests.support import NearestMean, blobs, counts, focal, scaled_logistic
 
 @pytest.fixture(autouse=True, scope="module")
 def quick_compilation():
-    """Each check compiles many programs for a few rows, and this halves the wait."""
+    """Each check compiles many programs for a few rows, so optimizing them costs more than it saves."""
     before = jax.config.read("jax_disable_most_optimizations")
     jax.config.update("jax_disable_most_optimizations", True)
     yield
