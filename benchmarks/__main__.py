@@ -35,7 +35,7 @@ def compare(workload: Workload, runs: list[dict[str, Any]]) -> dict[str, Any]:
     result["setting"] = workload.penalty
     result["cold_runs"] = [float(run["cold"]) for run in runs]
     result["test_error"] = None if np.isnan(first["test_error"]) else float(first["test_error"])
-    gram = 4 * len(y) ** 2 if workload.gammas else 0
+    gram = 4 * len(y) ** 2 if "gamma" in workload.axes else 0
     result["bound_bytes"] = 4 * size_in_bytes(X) + int(first["result_bytes"]) + gram + 10**9
     result["error"] = float(first["errors"].mean(1).min())
     print(f"{workload.name}: {result}", file=sys.stderr, flush=True)

@@ -1,12 +1,15 @@
 """Peers that minimize something a little different, and so are compared by their held-out error."""
 
+import importlib
+import itertools
 import re
 import shutil
 import subprocess
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +19,13 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
+from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.peers import Task
 from benchmarks.tuning import CORES
-from benchmarks.workloads import FOLDS
+from benchmarks.workloads import BATCH, EPOCHS, FOLDS, HIDDEN
 
 ALLOWANCE = 0.005  # Of cross-validated error.
 
@@ -63,7 +67,7 @@ def _liblinear_topics(task: Task, fold: int) -> tuple[float, Any]:
 def _svc(task: Task, fold: int, precomputed: bool = False) -> tuple[float, Any]:
     begun = time.perf_counter()
     (X, y, held_out), errors = task.split(fold), []
-    for gamma in task.workload.gammas:
+    for gamma in task.workload.axes["gamma"]:
         rows = [rbf_kernel(part, X, gamma).astype(float) if precomputed else part for part in (X, held_out)]
         for l2 in task.workload.strengths:
             settings: Any = {"kernel": "precomputed"} if precomputed else {"gamma": gamma, "cache_size": 1000}
@@ -86,6 +90,54 @@ def _staged_boosting(task: Task, fold: int) -> tuple[float, Any]:
     fitted = AdaBoostClassifier(n_estimators=task.workload.values, random_state=0).fit(X, y)
     errors = [np.mean(guess != truth) for guess in fitted.staged_predict(held_out)]
     return time.perf_counter() - begun, errors
+
+
+def _rates_and_penalties(task: Task) -> Iterator[tuple[float, float]]:
+    return itertools.product(task.workload.axes["learning_rate"], task.workload.strengths)
+
+
+def _mlp_classifier(task: Task, fold: int) -> tuple[float, Any]:
+    begun = time.perf_counter()
+    (X, y, held_out), errors = task.split(fold), []
+    for rate, l2 in _rates_and_penalties(task):
+        settings: Any = {"alpha": l2 * BATCH, "batch_size": BATCH, "max_iter": EPOCHS, "random_state": 0}
+        with warnings.catch_warnings(action="ignore"):
+            fitted = MLPClassifier((HIDDEN,), learning_rate_init=rate, **settings).fit(X, y)
+        errors.append(1 - fitted.score(held_out, task.y[task.ids == fold]))
+    return time.perf_counter() - begun, errors
+
+
+def _pytorch(task: Task, fold: int) -> tuple[float, Any]:
+    """A loop with no data loader, with the fused Adam, and with denormal numbers flushed to zero."""
+    torch: Any = importlib.import_module("torch")
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    torch.manual_seed(fold)
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # Its first call imports for a second or more.
+    begun = time.perf_counter()
+    (X, y, held_out), errors = map(torch.from_numpy, task.split(fold)), []
+    for rate, l2 in _rates_and_penalties(task):
+        first, last = torch.nn.Linear(X.shape[1], HIDDEN), torch.nn.Linear(HIDDEN, int(y.max()) + 1)
+        groups = [
+            {"params": [first.weight, last.weight], "weight_decay": l2},
+            {"params": [first.bias, last.bias]},
+        ]
+        optimizer = torch.optim.Adam(groups, rate, fused=True)
+        for _ in range(EPOCHS):
+            for rows in torch.randperm(len(y)).split(BATCH):
+                optimizer.zero_grad()
+                scores = last(first(X.index_select(0, rows)).relu_())
+                torch.nn.functional.cross_entropy(scores, y[rows].long()).backward()
+                optimizer.step()
+        with torch.no_grad():
+            guesses = last(first(held_out).relu_()).argmax(1).numpy()
+        errors.append(np.mean(guesses != task.y[task.ids == fold]))
+    return time.perf_counter() - begun, errors
+
+
+def _perceptrons(task: Task) -> list[dict[str, Any]]:
+    peers = {"MLPClassifier": _mlp_classifier} | ({"PyTorch": _pytorch} if find_spec("torch") else {})
+    return [_in_parallel(name, one_fold, task) for name, one_fold in peers.items()]
 
 
 def _liblinear_search(task: Task) -> list[dict[str, Any]]:
@@ -129,4 +181,5 @@ PEERS: dict[str, Callable[[Task], list[dict[str, Any]]]] = {
     ],
     "tree": lambda task: [_in_parallel("GridSearchCV of a tree", _tree_search, task)],
     "boost": lambda task: [_in_parallel("AdaBoostClassifier, staged", _staged_boosting, task)],
+    "mlp": _perceptrons,
 }

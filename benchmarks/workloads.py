@@ -12,6 +12,7 @@ import numpy as np
 import jaxclass as jc
 
 FOLDS = 5
+HIDDEN, EPOCHS, BATCH = 128, 5, 128
 
 
 def focal(h: jax.Array, y: jax.Array) -> jax.Array:
@@ -32,7 +33,7 @@ class Workload:
     required_gap: float = 1e-4
     # A model of its own is judged by cross-validated error, against peers with other objectives.
     model: Callable[..., jc.Model] | None = None
-    gammas: tuple[float, ...] = ()
+    axes: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # Beside the penalty.
     counted: bool = False  # The axis is no penalty, but a count from 1 to `values`.
 
     @property
@@ -45,9 +46,7 @@ class Workload:
             last = make(**point, **settings)
             return jc.chain(jc.standardize(), last) if self.standardized else last
 
-        return jc.grid(
-            model, **({"gamma": list(self.gammas)} if self.gammas else {}), **{self.penalty: self.strengths}
-        )
+        return jc.grid(model, **self.axes, **{self.penalty: self.strengths})
 
     def hyperplanes(self, cv: jc.CrossValidation) -> tuple[np.ndarray, np.ndarray]:
         """Every lane's w and b, with the leading axes [values, folds], in any standardized features."""
@@ -76,6 +75,10 @@ def breast_cancer() -> jc.datasets.Dataset:
 def golub() -> jc.datasets.Dataset:
     X, y, _, _ = jc.datasets.load("golub")
     return jc.datasets.Dataset(X, (y == "AML").astype(int))
+
+
+def perceptron(**settings: Any) -> jc.Model:
+    return jc.mlp(HIDDEN, epochs=EPOCHS, batch=BATCH, **settings)
 
 
 _partial = functools.partial
@@ -113,9 +116,17 @@ WORKLOADS = {
             6,
             powers=(-3, -6),
             model=jc.kernel_svm,
-            gammas=(0.01, 0.02, 0.05),
+            axes={"gamma": [0.01, 0.02, 0.05]},
         ),
         Workload("tree", _partial(digits, 20_000), 12, penalty="depth", model=jc.tree, counted=True),
         Workload("boost", _partial(eights, 10_000), 200, penalty="rounds", model=jc.adaboost, counted=True),
+        Workload(
+            "mlp",
+            _partial(digits, 20_000),
+            2,
+            powers=(-4, -5),
+            model=perceptron,
+            axes={"learning_rate": [3e-4, 1e-3, 3e-3, 1e-2]},
+        ),
     )
 }

@@ -1,20 +1,23 @@
 """Train and choose classifiers in JAX: every fold of a whole grid as lanes over one shared X."""
 
+import importlib as _importlib
 import sys as _sys
+import typing as _typing
 
-from jaxclass import testing
+from jaxclass import nets, testing
 from jaxclass.core.chain import chain
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds, kfold
 from jaxclass.core.model import Info, Model, model, path, static
 from jaxclass.core.targets import each_target
 from jaxclass.core.views import as_array
-from jaxclass.edge import datasets
+from jaxclass.edge import datasets, detection
 from jaxclass.edge.classifier import Classifier, fit
 from jaxclass.edge.cross_validate import cross_validate
+from jaxclass.edge.image_files import read_image, read_images
 from jaxclass.edge.inputs import data
 from jaxclass.edge.notes import FitWarning
-from jaxclass.edge.readers import read_idx, read_libsvm
+from jaxclass.edge.readers import read_cifar, read_idx, read_libsvm
 from jaxclass.edge.results import CrossValidation
 from jaxclass.features.fixed_maps import feature_map, polynomial
 from jaxclass.features.kernel_maps import fourier, nystroem
@@ -22,8 +25,18 @@ from jaxclass.features.pca import pca
 from jaxclass.features.select_best import select_best
 from jaxclass.features.standardize import standardize
 from jaxclass.features.tfidf import tfidf
-from jaxclass.functional import decisions, kernels, losses, metrics, objectives, penalties, predictions
+from jaxclass.functional import (
+    decisions,
+    images,
+    kernels,
+    losses,
+    metrics,
+    objectives,
+    penalties,
+    predictions,
+)
 from jaxclass.models.adaboost import adaboost
+from jaxclass.models.averaging import ensemble
 from jaxclass.models.forest import forest
 from jaxclass.models.kernel_svm import kernel_svm
 from jaxclass.models.linear import linear
@@ -33,6 +46,10 @@ from jaxclass.models.svm import hard_margin_svm, svm
 from jaxclass.models.tree import tree
 from jaxclass.selection.cv_loss import cv_loss
 from jaxclass.selection.grid import Grid, candidates, grid
+
+if _typing.TYPE_CHECKING:
+    from jaxclass.nets.modules import net
+    from jaxclass.nets.perceptron import mlp
 
 __version__ = "0.1.0"
 
@@ -54,13 +71,16 @@ __all__ = [
     "data",
     "datasets",
     "decisions",
+    "detection",
     "each_target",
+    "ensemble",
     "feature_map",
     "fit",
     "forest",
     "fourier",
     "grid",
     "hard_margin_svm",
+    "images",
     "kernel_svm",
     "kernels",
     "kfold",
@@ -68,7 +88,10 @@ __all__ = [
     "logistic",
     "losses",
     "metrics",
+    "mlp",
     "model",
+    "net",
+    "nets",
     "nystroem",
     "objectives",
     "one_vs_rest",
@@ -77,7 +100,10 @@ __all__ = [
     "penalties",
     "polynomial",
     "predictions",
+    "read_cifar",
     "read_idx",
+    "read_image",
+    "read_images",
     "read_libsvm",
     "select_best",
     "standardize",
@@ -89,5 +115,27 @@ __all__ = [
 ]
 
 # So that `from jaxclass.losses import hinge` works, whichever folder a public module lives in.
-for _module in (datasets, decisions, kernels, losses, metrics, objectives, penalties, predictions):
+for _module in (
+    datasets,
+    decisions,
+    detection,
+    images,
+    kernels,
+    losses,
+    metrics,
+    objectives,
+    penalties,
+    predictions,
+):
     _sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """`mlp` and `net` import optax and flax, so they load when they are first used."""
+    if (file := {"mlp": "perceptron", "net": "modules"}.get(name)) is None:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_importlib.import_module(f"{__name__}.nets.{file}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import kfold
-from jaxclass.core.model import Info, Model, all_models, is_model, leaf_roles, require_model, takes_missing
+from jaxclass.core.model import Info, Model, all_models, is_model, leaf_roles, require_model
 from jaxclass.core.views import Affine, as_array, is_sparse
 from jaxclass.edge.classifier import fit_prepared, posteriors
 from jaxclass.edge.inputs import Prepared, prepare
@@ -44,7 +44,8 @@ def check_model(model: Model, X: Any = None, y: Any = None) -> None:
         lambda key, leaf: 1e-9 if getattr(key[-1], "name", None) == "tolerance" else leaf,
         model,
     )
-    for prepared in _examples(model) if X is None else [prepare(X, y, None, None, takes_missing(model))]:
+    X = np.asarray(X) if isinstance(X, np.memmap) else X
+    for prepared in _examples(model) if X is None else [prepare(X, y, None, None, [model])]:
         data = prepared.data
         if prepared.targets is not None:
             raise ValueError("check_model needs one label a row; check the two-class model itself")
@@ -65,7 +66,7 @@ def _examples(model: Model) -> Iterator[Prepared]:
     for classes in (2, 3):
         y = np.arange(90) % classes
         X = (random.normal(size=(90, 5)) + 0.7 * random.normal(size=(classes, 5))[y]) * [1, 2, 0.5, 1, 3] + 1
-        prepared = prepare(X, y, None, None, False)
+        prepared = prepare(X, y, None, None, [model])
         try:
             jax.eval_shape(model.fit, prepared.data, _key())
         except ValueError:
@@ -127,7 +128,11 @@ def _check_weights(case: _Case) -> None:
         source = np.where(kept, np.arange(n), np.arange(n)[::-1])
         wild = pack(unpack(base)[source].multiply(np.where(kept, 1, 1e6)[:, None]).tocsr(), base.dtype, True)
     else:
-        wild = jnp.where(kept.reshape(-1, *[1] * (base.ndim - 1)), base, 1e6 * (base[::-1] + 1))
+        wild = jnp.where(
+            kept.reshape(-1, *[1] * (base.ndim - 1)),
+            base,
+            (1e6 if base.dtype.itemsize > 2 else 3) * (base[::-1] + 1),
+        )
     wild = Affine(wild, data.X.scale, data.X.shift) if isinstance(data.X, Affine) else wild
     corrupt = masked.replace(X=wild, y=jnp.where(kept, data.y, (data.y + 1) % data.n_classes))
     case.require_same(case.output(corrupt), clean, "a row of weight 0 does not exist")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxclass.core.data import Data
-from jaxclass.core.model import Info, Model, fit_from, model, require_model
+from jaxclass.core.model import Info, Model, draws_batches, fit_from, model, require_model
 
 
 @model
@@ -18,6 +18,10 @@ class Chain:
     """Its parameters are a tuple, with one entry for each step."""
 
     steps: tuple[Model, ...]
+
+    @property
+    def draws_batches(self) -> bool:
+        return draws_batches(self.steps[0])
 
     def fit(self, data: Data, key: Array, start: Any = None) -> tuple[tuple[Any, ...], Info]:
         params, infos = [], []

@@ -30,6 +30,7 @@ class Info:
         objective: The training objective at the end, or NaN for a model that has none.
         gap: An SVM's duality gap, as a share of the objective: it is at most this far from the optimum.
         inseparable: No hyperplane separates the classes, so a hard margin failed.
+        diverged: A network's loss blew up, so it failed.
     """
 
     converged: ArrayLike = True
@@ -39,6 +40,7 @@ class Info:
     objective: ArrayLike = float("nan")
     gap: ArrayLike = float("nan")
     inseparable: ArrayLike = False
+    diverged: ArrayLike = False
 
 
 def summary(each: Info) -> Info:
@@ -51,6 +53,7 @@ def summary(each: Info) -> Info:
         objective=jnp.sum(each.objective, 0),
         gap=jnp.max(each.gap, 0),
         inseparable=jnp.any(each.inseparable, 0),
+        diverged=jnp.any(each.diverged, 0),
     )
 
 
@@ -59,6 +62,7 @@ class Tiling(NamedTuple):
 
     lanes: int
     shared_bytes: int = 0  # Needed once for a tile however small, and allowed beyond the default budget.
+    whole_fits: bool = False  # Lanes share no work: `lanes` counts fits, not stages, and folds join last.
 
 
 class Model(Protocol):
@@ -225,6 +229,11 @@ def takes_missing(tree: Any) -> bool:
     """Whether X may hold NaN. A wrapper that does not say leaves it to the first model that sees X."""
     inner = inner_models(tree)
     return getattr(tree, "takes_missing", bool(inner) and takes_missing(inner[0]))
+
+
+def draws_batches(model: Model) -> bool:
+    """Whether it only takes rows of X and casts them itself, so that X may stay uint8, or on disk."""
+    return getattr(model, "draws_batches", False)
 
 
 def takes_start(model: Model) -> bool:

@@ -37,6 +37,12 @@ def stage_count(name: str, value: Any) -> int:
     return number(name, value, positive=True, whole=True)
 
 
+def sides(name: str, value: Any) -> tuple[int, int]:
+    """A height and a width, from both or from the side of a square."""
+    height, width = value if np.shape(value) == (2,) else (value, value)
+    return stage_count(name, height), stage_count(name, width)
+
+
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, but is {value!r}")

@@ -15,6 +15,7 @@ from jaxclass.edge import notes, tree_pictures, tree_reading
 from jaxclass.edge.compacting import compact
 from jaxclass.edge.features import Features
 from jaxclass.edge.inputs import Prepared, class_factors, label, prepare
+from jaxclass.edge.precomputing import Precomputed, precompute
 from jaxclass.edge.tables import is_scipy
 from jaxclass.edge.targets import lift
 from jaxclass.edge.text import top_words
@@ -144,14 +145,19 @@ def fit(
         )
     require_model(model, "fit()")
     require_seed(seed)
-    prepared = prepare(X, y, weights, None, takes_missing(model))
+    prepared = prepare(X, y, weights, None, [model])
     classifier, remarks = fit_prepared(model, prepared, seed, *class_factors(class_weight, prepared.classes))
     notes.warn(remarks)
     return classifier
 
 
 def fit_prepared(
-    model: Model, prepared: Prepared, seed: int, factors: np.ndarray | None, balanced: bool
+    model: Model,
+    prepared: Prepared,
+    seed: int,
+    factors: np.ndarray | None,
+    balanced: bool,
+    stored: Precomputed | None = None,
 ) -> tuple[Classifier, list[str]]:
     data, classes, features, targets = prepared
     features = dataclasses.replace(features, missing=takes_missing(model))
@@ -160,10 +166,13 @@ def fit_prepared(
     y = np.asarray(data.y)[np.asarray(data.weight) > 0]
     present = np.stack([(y == number).any(0) for number in range(len(classes))], -1)
     mask = None if present.all() else present
-    params, info, usable = _fit(model, data, np.uint32(seed), factors, mask, balanced)
+    shortened = (stored or precompute([model], data.X)).shorten(model, data)
+    params, info, usable = _fit(*shortened, np.uint32(seed), factors, mask, balanced)
     info = jax.tree.map(lambda leaf: np.asarray(leaf).item(), info)
     if info.inseparable:
         raise ValueError("the classes are not separable, so there is no hard margin; use jc.svm(l2=...)")
+    if info.diverged:
+        raise FloatingPointError("training diverged; lower learning_rate, or scale X")
     if info.failed or not usable:
         raise FloatingPointError(f"the fit failed, with no finite result: {model!r}")
     remarks = notes.about_fits(info)

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from jaxclass.core.folds import require_count, require_seed
-from jaxclass.core.model import Info, Model, takes_missing
+from jaxclass.core.model import Info, Model
 from jaxclass.core.views import is_sparse
 from jaxclass.edge import notes
 from jaxclass.edge.inputs import class_factors, prepare
 from jaxclass.edge.outcomes import Outcomes
+from jaxclass.edge.precomputing import precompute
 from jaxclass.edge.results import CrossValidation
 from jaxclass.edge.scores import Scores, is_pooled, require_defined
 from jaxclass.edge.splits import resolve_folds
@@ -20,6 +21,7 @@ from jaxclass.edge.targets import choose_for_each, lift
 from jaxclass.selection.choice import RULES, choose
 from jaxclass.selection.families import families
 from jaxclass.selection.grid import Grid, as_grid
+from jaxclass.selection.held_out import held_out
 from jaxclass.selection.programs import score_shape
 from jaxclass.selection.scoring import Metric, as_metric
 from jaxclass.selection.tiles import Job
@@ -61,9 +63,9 @@ def cross_validate(
         class_weight: A dict of factors by label, or "balanced" within each fold. For training only.
         groups: A group for each row. No group is ever on both sides of a fold.
         repeats: Deal the folds this many times.
-        metric: What to choose by: "error", "log_loss", "brier", "balanced_error", "auc",
-            "average_precision", "f1", "micro_f1", "macro_f1", or a JAX function of `(scores, y, weight)`
-            to minimize.
+        metric: What to choose by: "error", "log_loss", "brier", "top5_error", "balanced_error",
+            "auc", "average_precision", "f1", "micro_f1", "macro_f1", or a JAX function of
+            `(scores, y, weight)` to minimize.
         pooled: Measure all held-out rows of a repeat together, not fold by fold. By default only
             leave-one-out is pooled, for the metrics that one row cannot give.
         rule: "best" takes the best mean. "one_se" takes the simplest model within one standard error.
@@ -81,7 +83,7 @@ def cross_validate(
     """
     grid = as_grid(model, "cross_validate()")
     _check_options(seed, rule, max_bytes, max_lanes)
-    prepared = prepare(X, y, weights, groups, all(map(takes_missing, grid.models)))
+    prepared = prepare(X, y, weights, groups, grid.models)
     data, classes = prepared.data, prepared.classes
     factors, balanced = class_factors(class_weight, classes)
     folds, table = resolve_folds(folds, data, seed, repeats, X)
@@ -100,6 +102,14 @@ def cross_validate(
             "per_target=True needs candidates of one shape, so they cannot differ in their model or in a "
             "static setting, such as a kernel, a number of components or the depth of an ensemble's trees"
         )
+
+    precomputed = precompute(models, data.X)
+    if precomputed.maps:
+        models, data = (
+            [precomputed.shorten(model, data)[0] for model in models],
+            data.replace(X=precomputed.features),
+        )
+        table = held_out(data, folds)
 
     stored = sum(leaf.nbytes for leaf in jax.tree.leaves(data.X))  # A sparse X is stored twice.
     budget = int(max_bytes or max(_DEFAULT_BYTES, stored // 2 if is_sparse(data.X) else 2 * stored))
@@ -122,7 +132,7 @@ def cross_validate(
         each = chooser.sign * np.stack([scores._by_target[index] for index in range(len(grid))])
         chosen = choose_for_each(each, eligible, grid.models, rule, len(folds.ids), chosen)
     notes.warn(remarks)
-    return CrossValidation(grid, chooser.name, scores, info, chosen, remarks, outcomes, prepared)
+    return CrossValidation(grid, chooser.name, scores, info, chosen, remarks, outcomes, prepared, precomputed)
 
 
 def _check_options(seed: Any, rule: Any, max_bytes: Any, max_lanes: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxclass.edge.readers import read_idx, read_libsvm
+from jaxclass.edge.readers import read_cifar, read_idx, read_libsvm
 
 __all__ = ["Dataset", "load"]
 
@@ -27,6 +27,10 @@ def _mnist(*paths: Path) -> Dataset:
     images, labels, test_images, test_labels = map(read_idx, paths)
     X, X_test = (part.reshape(len(part), -1) / np.float32(255) for part in (images, test_images))
     return Dataset(X, labels, X_test, test_labels)
+
+
+def _cifar10(first: Path, test: Path) -> Dataset:
+    return Dataset(*read_cifar(*sorted(first.parent.glob("data_batch_?.bin"))), *read_cifar(test))
 
 
 def _libsvm(*paths: Path) -> Dataset:
@@ -80,6 +84,7 @@ _SETS: dict[str, tuple[Callable[..., Dataset], list[str]]] = {
             for kind in ("images-idx3", "labels-idx1")
         ],
     ),
+    "cifar10": (_cifar10, ["cifar10/data_batch_1.bin", "cifar10/test_batch.bin"]),
     "a9a": (_libsvm, ["libsvm/a9a", "libsvm/a9a.t"]),
     "w8a": (_libsvm, ["libsvm/w8a"]),
     "svmguide1": (_libsvm, ["libsvm/svmguide1", "libsvm/svmguide1.t"]),

@@ -35,6 +35,7 @@ class Features:
     missing: bool  # Whether a dense X may hold NaN.
     offset: np.ndarray | None = None
     unit: np.ndarray | None = None
+    raw: bool = False  # Whether the model casts its own batches, so that bytes and floats stay as they are.
 
     def encode(self, values: Any, for_training: bool = True) -> Any:
         """`values` as a NumPy array of floats, or as a view."""
@@ -43,7 +44,8 @@ class Features:
             return self._encode_sparse(values, for_training)
         if self.offset is None or self.unit is None:
             self._require_within(values, values)
-            return values.astype(dtype, copy=False)
+            as_it_is = self.raw and values.dtype in (np.uint8, np.float16, np.float32, np.float64)
+            return values if as_it_is else values.astype(dtype, copy=False)
         base = np.empty(values.shape, dtype)
         with np.errstate(over="ignore"):
             for first in range(0, len(values), 4096):
@@ -52,6 +54,8 @@ class Features:
         return Affine(base, self.unit.astype(dtype), self.offset.astype(dtype))  # pyright: ignore[reportArgumentType]
 
     def _require_within(self, values: np.ndarray, shown: np.ndarray) -> None:
+        if values.dtype == np.uint8:
+            return
         if float(values.min()) > -_LARGEST and float(values.max()) < _LARGEST:
             return
         stray = ~(np.abs(values) < np.float64(_LARGEST)) & ~(self.missing & np.isnan(values))
@@ -102,11 +106,11 @@ class Features:
         return csr_array(values.astype(float)) if self.sparse else values.toarray()
 
 
-def learn_features(table: Table, live: np.ndarray, missing: bool) -> Features:
+def learn_features(table: Table, live: np.ndarray, missing: bool, raw: bool = False) -> Features:
     """Find offsets and units from evenly spaced rows of positive weight. Medians ignore outliers."""
     values = table.values
-    plain = Features(values.shape[1:], table.columns, table.words, is_scipy(values), missing)
-    if values.ndim != 2 or table.words is not None:
+    plain = Features(values.shape[1:], table.columns, table.words, is_scipy(values), missing, raw=raw)
+    if raw or values.ndim != 2 or table.words is not None:
         return plain
     rows, d = np.flatnonzero(live), values.shape[1]
     sample, columns = values[rows[:: max(len(rows) // max(_SAMPLE_ENTRIES // d, 64), 1)]], np.arange(d)

@@ -1,6 +1,6 @@
 """Check the user's rows, labels and weights on the host, and make Data of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import is_concrete, require_count
+from jaxclass.core.model import Model, draws_batches, takes_missing
+from jaxclass.core.rows import Streamed
 from jaxclass.edge.features import Features, float_dtype, learn_features
 from jaxclass.edge.tables import numbers
 from jaxclass.edge.targets import label_matrix
@@ -51,8 +53,8 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
     return _on_device(X, y, weight, group, n_classes)
 
 
-def prepare(X: Any, y: Any, weights: Any, groups: Any, missing: bool) -> Prepared:
-    """Like `data`, keeping what is needed to take new rows and give labels back."""
+def prepare(X: Any, y: Any, weights: Any, groups: Any, models: Sequence[Model]) -> Prepared:
+    """Like `data`, for these models, keeping what is needed to take new rows and give labels back."""
     if _is_traced((X, y, weights, groups)):
         raise TypeError(
             "this runs on the host, not under jit, vmap or grad; use model.fit or jc.cv_loss there"
@@ -71,9 +73,12 @@ def prepare(X: Any, y: Any, weights: Any, groups: Any, missing: bool) -> Prepare
                 f"only one class, {label(classes, seen[0])}, has rows of positive weight; two are needed"
             )
     group = None if groups is None else ranks("groups", groups, n)[1]
-    features = learn_features(table, weight > 0, missing)
-    on_device = _on_device(features.encode(table.values), y, weight, group, len(classes))
-    return Prepared(on_device, classes, features, targets)
+    raw = all(map(draws_batches, models))
+    features = learn_features(table, weight > 0, all(map(takes_missing, models)), raw)
+    values = features.encode(table.values)
+    if raw and isinstance(X, np.memmap) and targets is None:
+        values = Streamed(values)
+    return Prepared(_on_device(values, y, weight, group, len(classes)), classes, features, targets)
 
 
 def _on_device(X: Any, y: Any, weight: Any, group: Any, n_classes: int) -> Data:

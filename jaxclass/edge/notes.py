@@ -24,10 +24,14 @@ def warn(notes: list[str]) -> None:
 def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
     """The fields of `info` are `[candidates, folds]` over a grid, or scalars for one fit."""
     converged, failed, separable = map(np.asarray, (info.converged, info.failed, info.separable))
-    inseparable = np.asarray(info.inseparable)
+    inseparable, diverged = np.asarray(info.inseparable), np.asarray(info.diverged)
     kinds = (
         (inseparable, "found the classes not separable. Such a candidate cannot be chosen"),
-        (failed & ~inseparable, "failed, with no finite result. Such a candidate cannot be chosen"),
+        (diverged, "diverged. Such a candidate cannot be chosen; lower learning_rate, or scale X"),
+        (
+            failed & ~inseparable & ~diverged,
+            "failed, with no finite result. Such a candidate cannot be chosen",
+        ),
         (separable & ~failed, "found the classes separable, so that there is no one optimum. Use l2 > 0"),
         (
             ~(converged | failed | separable),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxclass.core.model import Model
 from jaxclass.selection.families import families
@@ -15,22 +16,33 @@ class Outcomes:
     def __init__(self, job: Job, models: list[Model]) -> None:
         self.job, self._count = job, len(models)
         self._families = families(models)
-        self._kept: dict[int, Outcome] = {}
+        self._kept: dict[int, Outcome] = {}  # Without their parameters.
+        self._params: dict[int, Any] = {}
         self._spare: Outcome | None = None
 
     def run(self, progress: bool | None) -> Iterator[Outcome]:
         """Fit every lane, giving each candidate's outcome as it is ready."""
-        room, folds = self.job.max_bytes, len(self.job.folds)
+        folds, for_scores, for_params = len(self.job.folds), 0, 0
         counted: set[int] = set()  # Addresses, as lanes may share an array.
+
+        def size(tree: Any) -> int:
+            fresh = {
+                leaf.ctypes.data: leaf for leaf in jax.tree.leaves(tree) if leaf.ctypes.data not in counted
+            }
+            counted.update(fresh)
+            return sum(leaf.nbytes // (1 if leaf.strides[0] else folds) for leaf in fresh.values())
+
         with _progress_bar(self._count * folds, progress) as bar:
             for family in self._families:
                 for outcome in Tiles(self.job, family).outcomes():
-                    for leaf in jax.tree.leaves(outcome[1:]):
-                        if room >= 0 and leaf.ctypes.data not in counted:
-                            counted.add(leaf.ctypes.data)
-                            room -= leaf.nbytes // (1 if leaf.strides[0] else folds)
-                    if room >= 0:
-                        self._kept[outcome.candidate] = outcome
+                    for_scores += outcome.scores.nbytes
+                    if for_scores <= self.job.max_bytes:
+                        self._kept[outcome.candidate] = outcome._replace(params=None)
+                    if for_scores + for_params <= self.job.max_bytes:
+                        for_params += size(outcome.params)
+                        self._params[outcome.candidate] = outcome.params
+                    if for_scores + for_params > self.job.max_bytes:  # Scores are asked for more often.
+                        self._params.clear()
                     bar.update(folds)
                     yield outcome
 
@@ -45,9 +57,12 @@ class Outcomes:
             else:
                 yield from Tiles(self.job, family).outcomes()
 
-    def __getitem__(self, candidate: int) -> Outcome:
-        if candidate in self._kept:
-            return self._kept[candidate]
+    def scores(self, candidate: int) -> np.ndarray:
+        return (self._kept.get(candidate) or self.whole(candidate)).scores
+
+    def whole(self, candidate: int) -> Outcome:
+        if candidate in self._params:
+            return self._kept[candidate]._replace(params=self._params[candidate])
         if self._spare is None or self._spare.candidate != candidate:
             family = next(family for family in self._families if candidate in family.leaves)
             again = Tiles(self.job, family).outcomes(containing=candidate)

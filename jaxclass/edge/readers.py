@@ -31,6 +31,29 @@ def read_idx(path: str | os.PathLike[str]) -> np.ndarray:
     return np.frombuffer(content, dtype, offset=header).reshape(shape).astype(dtype.newbyteorder("="))
 
 
+def read_cifar(*paths: str | os.PathLike[str], n_classes: int = 10) -> tuple[np.ndarray, np.ndarray]:
+    """The images, uint8 `[n, 32, 32, 3]`, and the labels of CIFAR's binary files, joined.
+
+    For CIFAR-100, `n_classes` is 100, or 20 for its coarse labels.
+    """
+    if n_classes not in (10, 20, 100) or not paths:
+        raise ValueError("read_cifar needs at least one path, and n_classes of 10, 20 or 100")
+    length, column, parts = 3073 if n_classes == 10 else 3074, int(n_classes == 100), []
+    for path in paths:
+        content = np.fromfile(path, np.uint8)
+        if not len(content) or len(content) % length:
+            raise ValueError(
+                f"{path} has {len(content):,} bytes, which is no whole number of {length}-byte records; "
+                f"it is cut short, not the binary version, or needs n_classes={100 if n_classes == 10 else 10}"
+            )
+        parts.append(content.reshape(-1, length))
+        if (most := parts[-1][:, column].max()) >= n_classes:
+            raise ValueError(f"{path} has the label {most}, so it is no CIFAR file of {n_classes} classes")
+    records = np.concatenate(parts)
+    planes = records[:, -3072:].reshape(-1, 3, 32, 32)
+    return np.ascontiguousarray(planes.transpose(0, 2, 3, 1)), records[:, column].astype(int)
+
+
 def read_libsvm(
     *paths: str | os.PathLike[str],
     n_features: int | None = None,

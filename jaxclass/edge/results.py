@@ -14,6 +14,7 @@ from jaxclass.edge.classifier import Classifier, fit_prepared, posteriors
 from jaxclass.edge.compacting import compact
 from jaxclass.edge.inputs import Prepared
 from jaxclass.edge.outcomes import Outcomes
+from jaxclass.edge.precomputing import Precomputed
 from jaxclass.edge.scores import Scores
 from jaxclass.edge.targets import with_own_settings
 from jaxclass.selection.choice import standard_error
@@ -44,6 +45,7 @@ class CrossValidation:
     notes: list[str]
     _outcomes: Outcomes
     _prepared: Prepared
+    _precomputed: Precomputed
 
     def __repr__(self) -> str:
         values = self.scores[self.metric]
@@ -92,7 +94,7 @@ class CrossValidation:
     def params(self, candidate: int, fold: int) -> Any:
         """One lane's fitted parameters."""
         fold = _index("fold", fold, len(self.folds))
-        params = self._outcomes[_index("candidate", candidate, len(self.grid))].params
+        params = self._outcomes.whole(_index("candidate", candidate, len(self.grid))).params
         return compact(jax.tree.map(lambda leaf: leaf[fold].copy(), params))
 
     def out_of_fold(self, candidate: int | None = None) -> np.ndarray:
@@ -106,7 +108,7 @@ class CrossValidation:
             return np.stack([self.out_of_fold(index) for index in winners])[place, :, np.arange(len(place))].T
         index = self.best_index if candidate is None else _index("candidate", candidate, len(self.grid))
         table, n = self._outcomes.job.held_out, len(self._prepared.data.y)
-        each = np.asarray(posteriors(self._outcomes[index].scores))[table.real]
+        each = np.asarray(posteriors(self._outcomes.scores(index)))[table.real]
         each = each if self._prepared.targets is None else each[..., 1]
         total = np.zeros((n, each.shape[1]), each.dtype)
         np.add.at(total, table.rows[table.real], each)
@@ -139,7 +141,7 @@ class CrossValidation:
         """Fit the chosen model to all rows, with the same weights and seed."""
         job = self._outcomes.job
         fitted, remarks = fit_prepared(
-            self.best_model, self._prepared, job.seed, job.class_factors, job.balanced
+            self.best_model, self._prepared, job.seed, job.class_factors, job.balanced, self._precomputed
         )
         notes.warn(remarks)
         return fitted

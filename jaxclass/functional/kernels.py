@@ -127,10 +127,3 @@ def resolve(kernel: Any, gamma: Any, settings: dict[str, Any]) -> tuple[Kernel, 
     if function is polynomial:
         require_count("degree", settings.get("degree", 3), 1)
     return made, {name: value for name, value in settings.items() if name not in fixed}
-
-
-def in_blocks(function: Callable[[Array], Array], n: int, most: int) -> Array:
-    """`function(row numbers)` over blocks of rows, joined. The last row fills up the last block."""
-    blocks = -(-n // most)
-    rows = jnp.minimum(jnp.arange(blocks * -(-n // blocks)), n - 1).reshape(blocks, -1)
-    return function(rows[0]) if blocks == 1 else jax.lax.collapse(jax.lax.map(function, rows), 0, 2)

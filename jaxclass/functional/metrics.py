@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from jaxclass.core.folds import require_count
 from jaxclass.functional import losses, predictions
 from jaxclass.functional.decisions import maximum_a_posteriori
 from jaxclass.functional.objectives import empirical_risk
@@ -30,6 +31,8 @@ __all__ = [
     "log_loss",
     "macro_f1",
     "micro_f1",
+    "top5_error",
+    "top_k_error",
 ]
 
 
@@ -72,6 +75,31 @@ def error(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> F
     """
     scores, y, weight = _rows(scores, y, weight)
     return empirical_risk(maximum_a_posteriori(scores) != y, weight)
+
+
+def top_k_error(
+    scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None, *, k: int = 5
+) -> Float[Array, ""]:
+    """How often the true class is not among the k of the highest score. Ties go to the first class.
+
+    >>> float(top_k_error(jnp.zeros((4, 4)), jnp.arange(4), k=3))
+    0.25
+    """
+    require_count("k", k, 1)
+    scores, y, weight = _rows(scores, y, weight)
+    true = jnp.take_along_axis(scores, y[:, None], 1, mode="clip")
+    ahead = (scores > true) | ((scores == true) & (jnp.arange(scores.shape[1]) < y[:, None]))
+    return empirical_risk(ahead.sum(1) >= k, weight)
+
+
+@_over_targets
+def top5_error(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
+    """`top_k_error` with five guesses, as in the ILSVRC. `error` is the top-1 error.
+
+    >>> float(top5_error(jnp.zeros((10, 10)), jnp.arange(10)))
+    0.5
+    """
+    return top_k_error(scores, y, weight, k=5)
 
 
 @_over_targets

@@ -1,6 +1,7 @@
 """From features to scores, and from scores to posteriors."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-__all__ = ["class_scores", "floor_absent", "linear", "log_posterior", "posterior"]
+__all__ = ["class_scores", "floor_absent", "linear", "log_posterior", "mlp", "posterior"]
 
 ABSENT_LOG_ODDS = math.log(1e-12)
 
@@ -21,6 +22,23 @@ def linear(x: Any, w: Float[Array, "d *classes"], b: ArrayLike) -> Array:
     """
     with jax.default_matmul_precision("highest"):
         return x @ w - b
+
+
+def mlp(
+    x: Float[ArrayLike, "*n d"],
+    layers: Sequence[tuple[Any, Any]],
+    activation: Callable[[Array], Array] = jax.nn.relu,
+) -> Float[Array, "*n outputs"]:
+    """x_j = s(W_j x_(j-1) + b_j) for each layer (W, b) but the last, which has no s. x is a row or rows.
+
+    >>> absolute = [(jnp.array([[1.0], [-1.0]]), jnp.zeros(2)), (jnp.ones((1, 2)), jnp.zeros(1))]
+    >>> mlp(jnp.array([-3.0]), absolute).tolist()
+    [3.0]
+    """
+    z = jnp.asarray(x)
+    for index, (W, b) in enumerate(layers):
+        z = (activation(z) if index else z) @ W.T + b
+    return z
 
 
 def class_scores(h: Float[ArrayLike, "*n"]) -> Float[Array, "*n 2"]:

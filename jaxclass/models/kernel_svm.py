@@ -11,10 +11,11 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.folds import require_count
 from jaxclass.core.model import Info, Tiling, model, path, static
+from jaxclass.core.rows import in_blocks
 from jaxclass.core.settings import number
 from jaxclass.core.views import Affine, as_array, as_view, multiply
 from jaxclass.functional import predictions
-from jaxclass.functional.kernels import Kernel, in_blocks, resolve
+from jaxclass.functional.kernels import Kernel, resolve
 from jaxclass.models.hyperplanes import PROVEN_TOLERANCE
 from jaxclass.solvers.decomposition import Dual, Options, at_zero, maximize_dual
 from jaxclass.solvers.lanes import as_lane, without_derivative

@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 
+from jaxclass.core.rows import Streamed
+
 # These programs spend their time in library products, so LLVM's higher levels buy no speed.
 _CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):  # XLA's earlier code generator compiles them twice as fast.
@@ -20,6 +22,7 @@ class HostProgram:
     """A jitted function that is never called under another transformation, and so may have options."""
 
     def __init__(self, function: Callable[..., Any], static_names: tuple[str, ...]) -> None:
+        self._function = function
         self._on_cpu = jax.jit(function, static_argnames=static_names, compiler_options=_CPU_OPTIONS)
         self._elsewhere = jax.jit(function, static_argnames=static_names)
 
@@ -28,7 +31,10 @@ class HostProgram:
         return self._on_cpu if jax.default_backend() == "cpu" else self._elsewhere
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._jitted(*args, **kwargs)
+        """With an X that stays on disk, the host runs the function, and the model compiles its own steps."""
+        nodes = jax.tree.leaves(args, lambda node: isinstance(node, Streamed))
+        streamed = any(isinstance(node, Streamed) for node in nodes)
+        return (self._function if streamed else self._jitted)(*args, **kwargs)
 
     def trace(self, *args: Any, **kwargs: Any) -> Any:
         return self._jitted.trace(*args, **kwargs)

@@ -75,9 +75,14 @@ def _numeric(model: Model, key: Any, leaf: Any) -> np.ndarray:
     return value
 
 
+def _differ(one: np.ndarray, other: np.ndarray) -> bool:
+    """The weights of a network are large, and mostly the very same memory in all candidates."""
+    return one.__array_interface__ != other.__array_interface__ and one.tobytes() != other.tobytes()
+
+
 def _family(leaves: dict[int, list[np.ndarray]], first: Model) -> Family:
     columns = list(zip(*leaves.values(), strict=True))
-    varies = [any(value.tobytes() != column[0].tobytes() for value in column) for column in columns]
+    varies = [any(_differ(value, column[0]) for value in column) for column in columns]
     marks = list(zip(varies, leaf_roles(first), strict=True))
     along = "stages" if (True, "stages") in marks else "path"
     roles: list[Role] = [

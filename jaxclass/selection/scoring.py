@@ -27,6 +27,7 @@ METRICS = {
         Metric("error", metrics.error),
         Metric("log_loss", metrics.log_loss),
         Metric("brier", metrics.brier),
+        Metric("top5_error", metrics.top5_error),
         Metric("balanced_error", metrics.balanced_error, 1, True),
         Metric("auc", metrics.auc, -1, True),
         Metric("average_precision", metrics.average_precision, -1, True),

@@ -12,11 +12,13 @@ import numpy as np
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Tiling, all_models, inner_models, takes_start
+from jaxclass.core.rows import Streamed
 from jaxclass.core.views import is_sparse
 from jaxclass.selection.compiling import compile_aside, working_bytes
 from jaxclass.selection.families import Family
 from jaxclass.selection.held_out import HeldOut
 from jaxclass.selection.programs import fit_tile, score_shape, score_tile
+from jaxclass.selection.threads import cores, in_threads
 
 _MAX_FOLDS = 256
 
@@ -56,10 +58,11 @@ def _even(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / max(most, 1)))
 
 
-def _shape(family: Family, n_folds: int, lanes: int) -> Shape:
+def _shape(family: Family, n_folds: int, lanes: int, folds_last: bool) -> Shape:
     """Fill a tile with stages, which are free; then folds, neighbours on a path, and more paths."""
     free = _even(len(family.runs[0]), lanes) if family.staged else 1
-    folds = _even(n_folds, min(lanes // free, _MAX_FOLDS))
+    first = len(family.runs) * len(family.runs[0]) if folds_last else free
+    folds = _even(n_folds, min(lanes // first, _MAX_FOLDS))
     steps = _even(len(family.runs[0]), lanes // folds)
     return Shape(_even(len(family.runs), lanes // (folds * steps)), folds, steps)
 
@@ -67,13 +70,17 @@ def _shape(family: Family, n_folds: int, lanes: int) -> Shape:
 def _tiling(job: Job, family: Family, model: Any) -> Tiling:
     """Enough columns for fast matrix products, but few enough that most lanes get a warm start."""
     wishes = [inner._tiling(job.data) for inner in all_models(model) if hasattr(inner, "_tiling")]
+    shared_bytes = sum(wish.shared_bytes for wish in wishes)
+    if whole := [wish.lanes for wish in wishes if wish.whole_fits]:
+        fits = 1 if isinstance(job.data.X, Streamed) else job.max_lanes or min(whole)
+        return Tiling(fits * (len(family.runs[0]) if family.staged else 1), shared_bytes, True)
     lanes = 5 if is_sparse(job.data.X) else 25  # Sparse products gain less from width than from good starts.
     lanes = wishes[0].lanes if wishes else min(lanes, 4 * lanes // job.data.n_classes)
     lanes = max(lanes if jax.default_backend() == "cpu" else 4 * lanes, len(job.folds))
     if family.staged:  # A whole run, if its held-out scores fit.
         scores = job.held_out.weight.nbytes * math.prod(score_shape(job.data))
         lanes = min(len(family.runs[0]), max(job.max_bytes // scores, 1)) * len(job.folds)
-    return Tiling(job.max_lanes or lanes, sum(wish.shared_bytes for wish in wishes))
+    return Tiling(job.max_lanes or lanes, shared_bytes)
 
 
 def _padded(items: Any, first: int, size: int) -> list[Any]:
@@ -92,14 +99,17 @@ class Tiles:
     def __init__(self, job: Job, family: Family) -> None:
         self.job, self.family = job, family
         self._model = jax.tree.unflatten(family.layout.structure, family.leaves[family.runs[0][0]])
-        lanes, shared_bytes = _tiling(job, family, self._model)
+        self._no_guess, self._workers = None, 1
+        lanes, shared_bytes, whole_fits = _tiling(job, family, self._model)
         while True:
-            self.shape = _shape(family, len(job.folds), lanes)
+            self.shape = _shape(family, len(job.folds), lanes, whole_fits)
             if shared_bytes:  # Each path builds its own Gram matrix, so a second one could only add padding.
                 self.shape = self.shape._replace(runs=1)
             needed, lanes = self._compile() - (0 if job.strict else shared_bytes), math.prod(self.shape)
             fits = lanes // (self.shape.steps if family.staged else 1)
             if needed <= job.max_bytes or (fits == 1 and not job.strict):
+                if whole_fits and needed and self._no_guess is None and jax.default_backend() == "cpu":
+                    self._workers = max(min(cores(), job.max_bytes // needed), 1)
                 return
             if lanes == 1:
                 raise MemoryError(
@@ -114,6 +124,10 @@ class Tiles:
         leaves = family.stacked(np.full((runs, steps), family.runs[0][0]))
         numbers = np.arange(folds, dtype=np.int32)
         static: dict[str, Any] = {"layout": family.layout, "shape": tuple(self.shape)}
+        if isinstance(self.job.data.X, Streamed):
+            self._fit = functools.partial(fit_tile, balanced=self.job.balanced, **static)
+            self._score = functools.partial(score_tile, row_shape=score_shape(self.job.data), **static)
+            return 0
 
         def trace_fit(start: Any) -> tuple[Any, Any]:
             traced = fit_tile.trace(
@@ -140,41 +154,47 @@ class Tiles:
         present = None if table.training_counts.all() else table.training_counts[numbers] > 0
         return leaves, params, self.job.data.X, table.rows[numbers, first : first + table.block], present
 
-    def outcomes(self, containing: int | None = None) -> Iterator[Outcome]:
-        """Run every tile, or only those on the way to one candidate."""
+    def _tiles(self, containing: int | None) -> Iterator[tuple[list[list[int]], int, np.ndarray]]:
+        """Some runs, how far along them a tile begins, and its candidates `[runs, steps]`."""
         runs, (height, _, steps) = self.family.runs, self.shape
         for top in range(0, len(runs), height):
             paths = _padded(runs, top, height)
-            if containing is not None and not any(containing in path for path in paths):
-                continue
-            trail: list[tuple[np.ndarray, Any]] = []
-            for first in range(0, len(paths[0]), steps):
-                tile = np.array([_padded(path, first, steps) for path in paths])
-                positions = np.vectorize(self.family.position)(tile)
-                results = self._run(tile, _extrapolate(trail, positions, self._no_guess) if trail else None)
-                if self._no_guess is not None:
-                    trail += [(positions[:, s], _take(results[0], 2, s)) for s in range(steps)]
-                    trail = trail[-max(2, (steps + 3) // 2) :]
-                for run, path in enumerate(runs[top : top + height]):
-                    for step, candidate in enumerate(path[first : first + steps]):
-                        lanes = functools.partial(_candidate, run, step, len(self.job.folds))
-                        yield Outcome(candidate, *jax.tree.map(lanes, results))
+            if containing is None or any(containing in path for path in paths):
+                for first in range(0, len(paths[0]), steps):
+                    yield runs[top : top + height], first, np.array([_padded(p, first, steps) for p in paths])
 
-    def _run(self, tile: np.ndarray, start: Any) -> tuple[Any, Info, np.ndarray]:
-        """Parameters, Info and held-out scores of some candidates, over all folds."""
+    def outcomes(self, containing: int | None = None) -> Iterator[Outcome]:
+        """Run every tile, or only those on the way to one candidate."""
+        steps, folds = self.shape.steps, range(0, len(self.job.folds), self.shape.folds)
+        tasks = ((tile, fold, None) for *_, tile in self._tiles(containing) for fold in folds)
+        ahead = in_threads(self._run, tasks, self._workers) if self._workers > 1 else None
+        trail: list[tuple[np.ndarray, Any]] = []
+        for paths, first, tile in self._tiles(containing):
+            positions, trail = np.vectorize(self.family.position)(tile), trail if first else []
+            start = _extrapolate(trail, positions, self._no_guess) if trail else None
+            parts = [next(ahead) if ahead else self._run(tile, fold, start) for fold in folds]
+            results = parts.pop() if len(parts) == 1 else jax.tree.map(self._join_folds, *parts)
+            del parts, start
+            if self._no_guess is not None:
+                trail += [(positions[:, s], _take(results[0], 2, s)) for s in range(steps)]
+                trail = trail[-max(2, (steps + 3) // 2) :]
+            for run, path in enumerate(paths):
+                for step, candidate in enumerate(path[first : first + steps]):
+                    lanes = functools.partial(_candidate, run, step, len(self.job.folds))
+                    yield Outcome(candidate, *jax.tree.map(lanes, results))
+
+    def _run(self, tile: np.ndarray, first_fold: int, start: Any) -> tuple[Any, Info, np.ndarray]:
+        """Parameters, Info and held-out scores of some candidates, on as many folds as a tile has."""
         leaves, table, count = self.family.stacked(tile), self.job.held_out, len(self.job.folds)
-        parts = []
-        for first in range(0, count, self.shape.folds):
-            numbers = np.array(_padded(range(count), first, self.shape.folds), np.int32)
-            guess = start if start is None or self.shape.folds == count else _take(start, 1, numbers)
-            guess = self._no_guess if guess is None else jax.tree.map(_cut_like, guess, self._no_guess)
-            params, info = self._fit(*self._fit_inputs(leaves, numbers, guess))
-            blocks = [
-                np.asarray(self._score(*self._score_inputs(leaves, params, numbers, row)))
-                for row in range(0, table.rows.shape[1], table.block)
-            ]
-            parts.append((*jax.tree.map(np.asarray, (params, info)), np.concatenate(blocks, axis=3)))
-        return parts[0] if len(parts) == 1 else jax.tree.map(self._join_folds, *parts)
+        numbers = np.array(_padded(range(count), first_fold, self.shape.folds), np.int32)
+        guess = start if start is None or self.shape.folds == count else _take(start, 1, numbers)
+        guess = self._no_guess if guess is None else jax.tree.map(_cut_like, guess, self._no_guess)
+        params, info = self._fit(*self._fit_inputs(leaves, numbers, guess))
+        blocks = [
+            np.asarray(self._score(*self._score_inputs(leaves, params, numbers, row)))
+            for row in range(0, table.rows.shape[1], table.block)
+        ]
+        return *jax.tree.map(np.asarray, (params, info)), np.concatenate(blocks, axis=3)
 
     def _join_folds(self, *parts: np.ndarray) -> np.ndarray:
         if parts[0].shape[1] == 1 and all(np.array_equal(part, parts[0]) for part in parts[1:]):

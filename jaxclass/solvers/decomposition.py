@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclass.core.rows import in_blocks
 from jaxclass.core.views import as_array
-from jaxclass.functional.kernels import Kernel, in_blocks
+from jaxclass.functional.kernels import Kernel
 
 _WORKING_SET = 512
 _KEPT = 256  # Of those, from the round before.

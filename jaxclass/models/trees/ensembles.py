@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxclass.models.trees.nodes import on_dense_rows, on_rows
+from jaxclass.core.rows import on_rows
+from jaxclass.models.trees.nodes import on_dense_rows
 
 _BLOCK_ENTRIES = 2**20  # Of running sums, held at a time.
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclass.core.rows import in_blocks, on_rows
 from jaxclass.core.views import Affine, as_array, as_view, is_sparse
-from jaxclass.functional.kernels import in_blocks
 from jaxclass.functional.predictions import ABSENT_LOG_ODDS
 
 UNUSED = 2**31 - 1  # The level of a node that was not grown.
@@ -89,11 +89,3 @@ def on_dense_rows(function: Callable[[Any], Array], X: Any, most: int) -> Array:
             lambda rows: function(Affine(as_array(X.base[rows]), X.scale, X.shift)), len(X), most
         )[: len(X)]
     return on_rows(function, X, most)
-
-
-def on_rows(function: Callable[[Any], Array], X: Any, most: int) -> Array:
-    """`function(X)`, on at most `most` rows at a time."""
-    if len(X) <= most:
-        return function(X)
-    X = jax.tree.map(jnp.asarray, X)
-    return in_blocks(lambda rows: function(X[rows]), len(X), most)[: len(X)]

@@ -1,0 +1,74 @@
+"""Rows of X, a few at a time: in a compiled loop, or from the host for an X that stays on disk."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import batching
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False)
+class Streamed:
+    """An array on the host. Only the rows that are asked for go to the device, and never under `jit`."""
+
+    values: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> Array:
+        return _fetch.bind(jnp.asarray(rows), source=self)
+
+
+def _never_compiled(rows: Any, *, source: Streamed) -> Any:
+    raise TypeError("the host reads a memory-mapped X, so a compiled loop cannot; pass np.array(X)")
+
+
+# A primitive, so that lanes under `vmap` can each ask for their own rows.
+_fetch = Primitive("fetch_rows")
+_fetch.def_impl(lambda rows, *, source: jnp.asarray(source.values[np.asarray(rows)]))
+_fetch.def_abstract_eval(_never_compiled)
+batching.primitive_batchers[_fetch] = lambda args, axes, *, source: (source[args[0]], axes[0])
+
+
+def loop_over(X: Any, count: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:
+    """`fori_loop` from 0, for a body that reads rows of X."""
+    if not isinstance(X, Streamed):
+        return jax.lax.fori_loop(0, count, body, state)
+    for index in range(int(count)):
+        # Waiting for the step before last keeps the host one batch ahead of the device, and no more.
+        before, state = state, body(index, state)
+        jax.block_until_ready(before)
+    return state
+
+
+def _blocks(n: int, most: int) -> Array:
+    count = -(-n // most)
+    return jnp.minimum(jnp.arange(count * -(-n // count)), n - 1).reshape(count, -1)
+
+
+def in_blocks(function: Callable[[Array], Array], n: int, most: int) -> Array:
+    """`function(row numbers)` over blocks of rows, joined. The last row fills up the last block."""
+    rows = _blocks(n, most)
+    return function(rows[0]) if len(rows) == 1 else jax.lax.collapse(jax.lax.map(function, rows), 0, 2)
+
+
+def on_rows(function: Callable[[Any], Array], X: Any, most: int) -> Array:
+    """`function(X)`, on at most `most` rows at a time."""
+    if isinstance(X, Streamed):
+        parts = [jax.block_until_ready(function(X[rows])) for rows in _blocks(len(X), most)]
+        return jnp.concatenate(parts)[: len(X)]
+    if len(X) <= most:
+        return function(X)
+    X = jax.tree.map(jnp.asarray, X)
+    return in_blocks(lambda rows: function(X[rows]), len(X), most)[: len(X)]

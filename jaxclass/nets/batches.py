@@ -1,0 +1,26 @@
+"""The order in which an epoch visits the training rows."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+
+@jax.jit
+def draws(weight: Float[Array, " n"], key: Array) -> Int[Array, " n"]:
+    """As many row numbers as there are rows of positive weight, shuffled, and then padding.
+
+    They are drawn in proportion to weight, by systematic resampling: equal weights give each row once.
+    All is done by a row's rank among those rows, so that the others cannot be drawn or change the order.
+    """
+    for_offset, for_order = jax.random.split(key)
+    (live,), count = jnp.nonzero(weight > 0, size=len(weight)), jnp.sum(weight > 0)
+    ranks = jnp.arange(len(weight))
+    running = jnp.cumsum(jnp.where(ranks < count, weight[live] / weight.max(), 0))
+    expected = running * (count / running[-1])
+    ends = jnp.floor(expected) + (expected % 1 > jax.random.uniform(for_offset))
+    # A draw goes to the first row whose end is past it.
+    drawn = jnp.cumsum(jnp.zeros_like(ranks).at[ends.astype(int)].add(1, mode="drop"))
+    order = jnp.argsort(
+        jnp.where(ranks < count, jax.random.bits(for_order, ranks.shape, "uint32") >> 1, ~jnp.uint32(0))
+    )
+    return live[jnp.minimum(drawn, count - 1)[order]]

@@ -1,0 +1,213 @@
+"""Minibatch training, for any network."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from jaxclass.core.data import Data, require_one_label
+from jaxclass.core.model import Info, call_traced, most, path, stages, static
+from jaxclass.core.rows import loop_over, on_rows
+from jaxclass.core.settings import number, stage_count
+from jaxclass.core.views import as_array
+from jaxclass.functional import losses, penalties
+from jaxclass.nets.batches import draws
+
+_DIVERGED = 20  # Times the first loss.
+_BLOCK_ENTRIES = 2**20
+
+
+class _State(NamedTuple):
+    params: Any
+    optimizer: Any
+    loss: Array  # Summed over this epoch's steps.
+    first_loss: Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Network:
+    """The settings, `fit` and `apply` that `mlp` and `net` share. Each says what its network computes."""
+
+    learning_rate: Any
+    l2: ArrayLike = path()
+    epochs: Any = stages()
+    batch: int = static()
+    seed: Any
+    optimizer: Any = static()
+    schedule: Callable[[Array], Any] | None = static()
+    preprocess: Callable[[Array], Array] | None = static()
+    augment: Callable[[Array, Array], Array] | None = static()
+    bfloat16: bool = static()
+
+    random = True
+    draws_batches = True
+
+    def _start(self, x: Array, n_classes: int, key: Array) -> Any:
+        """Parameters, for batches like x."""
+        raise NotImplementedError
+
+    def _scores(self, params: Any, x: Array, key: Array | None) -> tuple[list[tuple[float, Array]], Any]:
+        """Each head's share of the loss and its scores; and new parameters. A key means training."""
+        raise NotImplementedError
+
+    def _learned(self, params: Any) -> Any:
+        return params
+
+    def _with_learned(self, params: Any, learned: Any) -> Any:
+        return learned
+
+    def _for_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, in whatever form runs fastest here."""
+        return function
+
+    def _inputs(self, rows: Any, key: Array | None) -> Array:
+        x = as_array(rows).astype(float)
+        if self.augment is not None and key is not None:
+            x = call_traced(jax.vmap(self.augment), jax.random.split(key, len(x)), x)
+        return x if self.preprocess is None else call_traced(jax.vmap(self.preprocess), x)
+
+    def _transformation(self) -> optax.GradientTransformationExtraArgs:
+        ready = isinstance(self.optimizer, optax.GradientTransformation)
+        return optax.with_extra_args_support(self.optimizer if ready else self.optimizer(self.learning_rate))
+
+    def _recipe(self) -> "Network":
+        """Without the settings that a step does not read, so that lanes which differ in them share it."""
+        return dataclasses.replace(self, epochs=None, seed=None)
+
+    def fit(self, data: Data, key: Array) -> tuple[Any, Info]:
+        require_one_label(data, "a network")
+        X, y = jax.tree.map(jnp.asarray, (data.X, data.y))
+        for_start, for_order, for_steps = jax.random.split(jax.random.fold_in(key, self.seed), 3)
+        recipe, size, count = self._recipe(), min(self.batch, len(y)), jnp.sum(data.weight > 0)
+        steps = -(-count // size)
+        # With fewer rows than a batch, the repeats that fill it are left out of the loss.
+        share = (jnp.arange(size) < count) / jnp.minimum(size, count)
+
+        def epoch(number: Any, carried: tuple[_State, Any, Any]) -> tuple[_State, Any, Any]:
+            state, diverged, kept = carried
+            order = draws(data.weight, jax.random.fold_in(for_order, number))
+
+            def step(index: Any, state: _State) -> _State:
+                rows = order[(index * size + jnp.arange(size)) % count]
+                clock = number * steps + index
+                return _step(recipe, state, X[rows], y[rows], share, for_steps, clock, steps)
+
+            state = loop_over(X, steps, step, state._replace(loss=jnp.zeros_like(state.loss)))
+            info = _verdict(state, number, steps, diverged, data.n_classes)
+            return state, info.diverged, _choose(number < self.epochs, (state.params, info), kept)
+
+        state = _begin(recipe, X[jnp.zeros(size, int)], data.n_classes, for_start)
+        info = _verdict(state, -1, steps, False, data.n_classes)
+        return loop_over(X, most(self, "epochs"), epoch, (state, jnp.array(False), (state.params, info)))[2]
+
+    def apply(self, params: Any, X: Any) -> Float[Array, "n classes"]:
+        return in_batches(lambda rows: _predict(self._recipe(), params, rows), X)
+
+
+def in_batches(function: Callable[[Any], Array], X: Any) -> Array:
+    """`function(X)`, a few megabytes of rows at a time."""
+    return on_rows(function, X, max(_BLOCK_ENTRIES // math.prod(X.shape[1:]), 8))
+
+
+@jax.jit(static_argnums=2)
+def _begin(network: Network, rows: Any, n_classes: int, key: Array) -> _State:
+    params = network._start(network._inputs(rows, key), n_classes, key)
+    return _State(
+        params, network._transformation().init(network._learned(params)), jnp.zeros(()), jnp.zeros(())
+    )
+
+
+@jax.jit
+def _step(network: Network, *arguments: Any) -> _State:
+    return network._for_device(_descend)(network, *arguments)
+
+
+def _descend(
+    network: Network, state: _State, rows: Any, y: Array, share: Array, key: Array, clock: Array, steps: Array
+) -> _State:
+    for_inputs, for_dropout = jax.random.split(jax.random.fold_in(key, clock))
+    x, learned = network._inputs(rows, for_inputs), network._learned(state.params)
+
+    def objective(learned: Any) -> tuple[Any, tuple[Array, Any]]:
+        heads, params = network._scores(network._with_learned(state.params, learned), x, for_dropout)
+        each = [jnp.sum(share * losses.softmax(scores, y)) for _, scores in heads]
+        penalty = sum(penalties.l2(w) for w in jax.tree.leaves(learned) if w.ndim > 1)
+        risk = sum(factor * loss for (factor, _), loss in zip(heads, each, strict=True))
+        return risk + network.l2 * penalty, (each[0], params)
+
+    (value, (loss, params)), gradient = jax.value_and_grad(objective, has_aux=True)(learned)
+    for_line_searches = {"value": value, "grad": gradient, "value_fn": lambda w: objective(w)[0]}
+    updates, optimizer = network._transformation().update(
+        gradient, state.optimizer, learned, **for_line_searches
+    )
+    if network.schedule is not None:
+        updates = optax.tree.scale(call_traced(network.schedule, clock / steps), updates)
+    params = network._with_learned(params, optax.apply_updates(learned, updates))
+    return _State(params, optimizer, state.loss + loss, jnp.where(clock == 0, loss, state.first_loss))
+
+
+@jax.jit(static_argnums=4)
+def _verdict(state: _State, epoch: Array, steps: Array, diverged: Array, n_classes: int) -> Info:
+    """A fit that has once diverged stays so: dead units can bring its loss back down to a guess's."""
+    loss = state.loss / steps
+    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)]).all()
+    diverged |= ~finite | ~(loss <= _DIVERGED * jnp.maximum(state.first_loss, math.log(n_classes)))
+    return Info(~diverged, diverged, iterations=(epoch + 1) * steps, objective=loss, diverged=diverged)
+
+
+@jax.jit
+def _choose(first: Array, one: Any, other: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(first, a, b), one, other)
+
+
+@jax.jit
+def _predict(network: Network, params: Any, rows: Any) -> Array:
+    def scores(network: Network, params: Any, rows: Any) -> Array:
+        return network._scores(params, network._inputs(rows, None), None)[0][0][1]
+
+    return network._for_device(scores)(network, params, rows)
+
+
+def training(
+    learning_rate: Any,
+    l2: Any,
+    epochs: int,
+    batch: int,
+    seed: Any,
+    optimizer: Any,
+    bfloat16: bool,
+    **functions: Any,
+) -> dict[str, Any]:
+    """The fields of a Network, checked."""
+    if isinstance(optimizer, optax.GradientTransformation):
+        if learning_rate is not None:
+            raise ValueError(
+                "the optimizer has a rate already, so learning_rate would do nothing; "
+                "drop it, or pass the optimizer uncalled, as in optimizer=optax.sgd"
+            )
+    elif not callable(optimizer):
+        raise TypeError(f"optimizer must come from optax, as optax.adam does, but is {optimizer!r}")
+    elif not callable(learning_rate):
+        learning_rate = number(
+            "learning_rate", 1e-3 if learning_rate is None else learning_rate, positive=True
+        )
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function or None, but is {function!r}")
+    if not isinstance(bfloat16, bool):
+        raise TypeError(f"bfloat16 must be True or False, but is {bfloat16!r}")
+    return functions | {
+        "learning_rate": learning_rate,
+        "l2": number("l2", l2),
+        "epochs": stage_count("epochs", epochs),
+        "batch": stage_count("batch", batch),
+        "seed": number("seed", seed, whole=True),
+        "optimizer": optimizer,
+        "bfloat16": bfloat16,
+    }
