@@ -77,10 +77,6 @@ def golub() -> jc.datasets.Dataset:
     return jc.datasets.Dataset(X, (y == "AML").astype(int))
 
 
-def perceptron(**settings: Any) -> jc.Model:
-    return jc.mlp(HIDDEN, epochs=EPOCHS, batch=BATCH, **settings)
-
-
 _partial = functools.partial
 WORKLOADS = {
     workload.name: workload
@@ -125,7 +121,7 @@ WORKLOADS = {
             _partial(digits, 20_000),
             2,
             powers=(-4, -5),
-            model=perceptron,
+            model=_partial(jc.mlp, HIDDEN, epochs=EPOCHS, batch=BATCH),
             axes={"learning_rate": [3e-4, 1e-3, 3e-3, 1e-2]},
         ),
     )

@@ -62,7 +62,7 @@ class Tiling(NamedTuple):
 
     lanes: int
     shared_bytes: int = 0  # Needed once for a tile however small, and allowed beyond the default budget.
-    whole_fits: bool = False  # Lanes share no work: `lanes` counts fits, not stages, and folds join last.
+    whole_fits: bool = False  # `lanes` counts fits, not stages; folds share no work, and join last.
 
 
 class Model(Protocol):

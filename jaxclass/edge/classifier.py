@@ -167,7 +167,7 @@ def fit_prepared(
     present = np.stack([(y == number).any(0) for number in range(len(classes))], -1)
     mask = None if present.all() else present
     shortened = (stored or precompute([model], data.X)).shorten(model, data)
-    params, info, usable = _fit(*shortened, np.uint32(seed), factors, mask, balanced)
+    params, info, usable = _fit.suited_to(model)(*shortened, np.uint32(seed), factors, mask, balanced)
     info = jax.tree.map(lambda leaf: np.asarray(leaf).item(), info)
     if info.inseparable:
         raise ValueError("the classes are not separable, so there is no hard margin; use jc.svm(l2=...)")

@@ -44,7 +44,7 @@ def read_cifar(*paths: str | os.PathLike[str], n_classes: int = 10) -> tuple[np.
         if not len(content) or len(content) % length:
             raise ValueError(
                 f"{path} has {len(content):,} bytes, which is no whole number of {length}-byte records; "
-                f"it is cut short, not the binary version, or needs n_classes={100 if n_classes == 10 else 10}"
+                f"it is cut short, not binary, or needs n_classes={100 if n_classes == 10 else 10}"
             )
         parts.append(content.reshape(-1, length))
         if (most := parts[-1][:, column].max()) >= n_classes:

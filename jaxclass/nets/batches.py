@@ -12,15 +12,13 @@ def draws(weight: Float[Array, " n"], key: Array) -> Int[Array, " n"]:
     They are drawn in proportion to weight, by systematic resampling: equal weights give each row once.
     All is done by a row's rank among those rows, so that the others cannot be drawn or change the order.
     """
-    for_offset, for_order = jax.random.split(key)
+    bits = jax.random.bits(key, (len(weight) + 1,), "uint32") >> 1
     (live,), count = jnp.nonzero(weight > 0, size=len(weight)), jnp.sum(weight > 0)
     ranks = jnp.arange(len(weight))
     running = jnp.cumsum(jnp.where(ranks < count, weight[live] / weight.max(), 0))
     expected = running * (count / running[-1])
-    ends = jnp.floor(expected) + (expected % 1 > jax.random.uniform(for_offset))
+    ends = jnp.floor(expected) + (expected % 1 > bits[0] / 2.0**31)
     # A draw goes to the first row whose end is past it.
     drawn = jnp.cumsum(jnp.zeros_like(ranks).at[ends.astype(int)].add(1, mode="drop"))
-    order = jnp.argsort(
-        jnp.where(ranks < count, jax.random.bits(for_order, ranks.shape, "uint32") >> 1, ~jnp.uint32(0))
-    )
+    order = jnp.argsort(jnp.where(ranks < count, bits[1:], ~jnp.uint32(0)))
     return live[jnp.minimum(drawn, count - 1)[order]]

@@ -18,7 +18,7 @@ from jaxclass.functional import predictions
 from jaxclass.nets.training import Network, training
 
 _ACTIVATIONS = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh}
-_TILE_WEIGHTS = 2**15  # On a CPU, lanes gain from running together only while all stay in its nearest caches.
+_TILE_WEIGHTS = 2**19  # On a CPU, lanes gain from running together only while they stay in its caches.
 
 
 class Layer(NamedTuple):

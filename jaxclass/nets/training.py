@@ -1,6 +1,7 @@
 """Minibatch training, for any network."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -69,8 +70,8 @@ class Network:
     def _inputs(self, rows: Any, key: Array | None) -> Array:
         x = as_array(rows).astype(float)
         if self.augment is not None and key is not None:
-            x = call_traced(jax.vmap(self.augment), jax.random.split(key, len(x)), x)
-        return x if self.preprocess is None else call_traced(jax.vmap(self.preprocess), x)
+            x = jax.vmap(functools.partial(call_traced, self.augment))(jax.random.split(key, len(x)), x)
+        return x if self.preprocess is None else jax.vmap(functools.partial(call_traced, self.preprocess))(x)
 
     def _transformation(self) -> optax.GradientTransformationExtraArgs:
         ready = isinstance(self.optimizer, optax.GradientTransformation)
@@ -83,15 +84,15 @@ class Network:
     def fit(self, data: Data, key: Array) -> tuple[Any, Info]:
         require_one_label(data, "a network")
         X, y = jax.tree.map(jnp.asarray, (data.X, data.y))
-        for_start, for_order, for_steps = jax.random.split(jax.random.fold_in(key, self.seed), 3)
+        keys = jax.random.split(jax.random.fold_in(key, self.seed), 2 + most(self, "epochs"))
         recipe, size, count = self._recipe(), min(self.batch, len(y)), jnp.sum(data.weight > 0)
-        steps = -(-count // size)
+        steps, for_steps = -(-count // size), keys[1]
         # With fewer rows than a batch, the repeats that fill it are left out of the loss.
         share = (jnp.arange(size) < count) / jnp.minimum(size, count)
 
         def epoch(number: Any, carried: tuple[_State, Any, Any]) -> tuple[_State, Any, Any]:
             state, diverged, kept = carried
-            order = draws(data.weight, jax.random.fold_in(for_order, number))
+            order = draws(data.weight, keys[2 + number])
 
             def step(index: Any, state: _State) -> _State:
                 rows = order[(index * size + jnp.arange(size)) % count]
@@ -99,12 +100,13 @@ class Network:
                 return _step(recipe, state, X[rows], y[rows], share, for_steps, clock, steps)
 
             state = loop_over(X, steps, step, state._replace(loss=jnp.zeros_like(state.loss)))
-            info = _verdict(state, number, steps, diverged, data.n_classes)
-            return state, info.diverged, _choose(number < self.epochs, (state.params, info), kept)
+            diverged |= _blown_up(state, steps, data.n_classes)
+            return state, diverged, _choose(number < self.epochs, (state.params, state.loss, diverged), kept)
 
-        state = _begin(recipe, X[jnp.zeros(size, int)], data.n_classes, for_start)
-        info = _verdict(state, -1, steps, False, data.n_classes)
-        return loop_over(X, most(self, "epochs"), epoch, (state, jnp.array(False), (state.params, info)))[2]
+        state = _begin(recipe, X[jnp.zeros(size, int)], data.n_classes, keys[0])
+        start = state, jnp.array(False), (state.params, state.loss, jnp.array(False))
+        params, loss, diverged = loop_over(X, most(self, "epochs"), epoch, start)[2]
+        return params, Info(~diverged, diverged, False, self.epochs * steps, loss / steps, diverged=diverged)
 
     def apply(self, params: Any, X: Any) -> Float[Array, "n classes"]:
         return in_batches(lambda rows: _predict(self._recipe(), params, rows), X)
@@ -152,13 +154,11 @@ def _descend(
     return _State(params, optimizer, state.loss + loss, jnp.where(clock == 0, loss, state.first_loss))
 
 
-@jax.jit(static_argnums=4)
-def _verdict(state: _State, epoch: Array, steps: Array, diverged: Array, n_classes: int) -> Info:
-    """A fit that has once diverged stays so: dead units can bring its loss back down to a guess's."""
-    loss = state.loss / steps
+@jax.jit(static_argnums=2)
+def _blown_up(state: _State, steps: Array, n_classes: int) -> Array:
+    """Asked after every epoch, as dead units can later bring the loss back down to a guess's."""
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)]).all()
-    diverged |= ~finite | ~(loss <= _DIVERGED * jnp.maximum(state.first_loss, math.log(n_classes)))
-    return Info(~diverged, diverged, iterations=(epoch + 1) * steps, objective=loss, diverged=diverged)
+    return ~finite | ~(state.loss / steps <= _DIVERGED * jnp.maximum(state.first_loss, math.log(n_classes)))
 
 
 @jax.jit

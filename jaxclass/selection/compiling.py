@@ -8,12 +8,14 @@ from typing import Any
 
 import jax
 
+from jaxclass.core.model import all_models, draws_batches
 from jaxclass.core.rows import Streamed
 
 # These programs spend their time in library products, so LLVM's higher levels buy no speed.
 _CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
-if jax.__version_info__ < (0, 11):  # XLA's earlier code generator compiles them twice as fast.
-    _CPU_OPTIONS |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 4}
+_QUICKEST = _CPU_OPTIONS.copy()
+if jax.__version_info__ < (0, 11):  # XLA's earlier code generator is twice as quick, but does not vectorize.
+    _QUICKEST |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 4}
 
 _BYTES: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
@@ -21,10 +23,19 @@ _BYTES: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 class HostProgram:
     """A jitted function that is never called under another transformation, and so may have options."""
 
-    def __init__(self, function: Callable[..., Any], static_names: tuple[str, ...]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], static_names: tuple[str, ...], options: dict[str, Any] = _QUICKEST
+    ) -> None:
         self._function = function
-        self._on_cpu = jax.jit(function, static_argnames=static_names, compiler_options=_CPU_OPTIONS)
+        self._on_cpu = jax.jit(function, static_argnames=static_names, compiler_options=options)
         self._elsewhere = jax.jit(function, static_argnames=static_names)
+        self._vectorized = (
+            self if options == _CPU_OPTIONS else HostProgram(function, static_names, _CPU_OPTIONS)
+        )
+
+    def suited_to(self, model: Any) -> "HostProgram":
+        """A network spends much of its time in element-wise loops, which are worth compiling well."""
+        return self._vectorized if any(map(draws_batches, all_models(model))) else self
 
     @property
     def _jitted(self) -> Any:

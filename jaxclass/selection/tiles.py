@@ -72,7 +72,11 @@ def _tiling(job: Job, family: Family, model: Any) -> Tiling:
     wishes = [inner._tiling(job.data) for inner in all_models(model) if hasattr(inner, "_tiling")]
     shared_bytes = sum(wish.shared_bytes for wish in wishes)
     if whole := [wish.lanes for wish in wishes if wish.whole_fits]:
-        fits = 1 if isinstance(job.data.X, Streamed) else job.max_lanes or min(whole)
+        fits = min(whole)
+        if jax.default_backend() == "cpu":  # Only fits that draw the same batches gain from a tile.
+            candidates = len(family.runs) * (1 if family.staged else len(family.runs[0]))
+            fits = 1 if _varies(family, model, "seed") else min(fits, candidates)
+        fits = 1 if isinstance(job.data.X, Streamed) else job.max_lanes or fits
         return Tiling(fits * (len(family.runs[0]) if family.staged else 1), shared_bytes, True)
     lanes = 5 if is_sparse(job.data.X) else 25  # Sparse products gain less from width than from good starts.
     lanes = wishes[0].lanes if wishes else min(lanes, 4 * lanes // job.data.n_classes)
@@ -81,6 +85,13 @@ def _tiling(job: Job, family: Family, model: Any) -> Tiling:
         scores = job.held_out.weight.nbytes * math.prod(score_shape(job.data))
         lanes = min(len(family.runs[0]), max(job.max_bytes // scores, 1)) * len(job.folds)
     return Tiling(job.max_lanes or lanes, shared_bytes)
+
+
+def _varies(family: Family, model: Any, name: str) -> bool:
+    fields = [getattr(path[-1], "name", None) for path, _ in jax.tree.leaves_with_path(model)]
+    return any(
+        field == name and role != "constant" for field, role in zip(fields, family.layout.roles, strict=True)
+    )
 
 
 def _padded(items: Any, first: int, size: int) -> list[Any]:
@@ -130,7 +141,7 @@ class Tiles:
             return 0
 
         def trace_fit(start: Any) -> tuple[Any, Any]:
-            traced = fit_tile.trace(
+            traced = fit_tile.suited_to(self._model).trace(
                 *self._fit_inputs(leaves, numbers, start), balanced=self.job.balanced, **static
             )
             return traced, jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), traced.out_info[0])
