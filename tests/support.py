@@ -1,6 +1,8 @@
 """Made-up data, independent answers, and the models and losses that a user might write."""
 
 import contextlib
+import os
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
+from flax import nnx
 from scipy.special import expit, log_softmax
 
 import jaxclass as jc
@@ -147,3 +150,29 @@ def counts(n=120, d=1500, classes=2, seed=0):
     )
     rates[3] = 0
     return scipy.sparse.csr_matrix(random.poisson(rates).astype(float)), y
+
+
+def real_folder(name):
+    path = Path(os.environ.get("JAXCLASS_DATA", "")).expanduser() / name
+    if "JAXCLASS_DATA" not in os.environ or not path.exists():
+        pytest.skip(f"set JAXCLASS_DATA to a folder that holds {name}; see docs/data.md")
+    return path
+
+
+def bars(n=48, seed=0):
+    """Noisy uint8 images `[n, 6, 6, 1]` of a row, a column or a diagonal."""
+    random, y = np.random.default_rng(seed), np.arange(n) % 3
+    row = np.eye(6)[2] * np.ones((6, 1))
+    return (np.stack([row, row.T, np.eye(6)])[y] * 150 + random.uniform(0, 100, (n, 6, 6))).astype(np.uint8)[
+        ..., None
+    ], y
+
+
+class SmallNet(nnx.Module):
+    def __init__(self, n_classes, rngs, dropout=0.2):
+        self.conv = nnx.Conv(1, 4, (3, 3), use_bias=False, rngs=rngs)
+        self.norm, self.dropout = nnx.BatchNorm(4, momentum=0.8, rngs=rngs), nnx.Dropout(dropout, rngs=rngs)
+        self.last = nnx.Linear(4, n_classes, rngs=rngs)
+
+    def __call__(self, x):
+        return self.last(self.dropout(nnx.relu(self.norm(self.conv(x)))).mean((1, 2)))

@@ -47,7 +47,7 @@ import sys, jax
 before = dict(jax.config.values)
 import jaxclass
 assert {name: jax.config.values[name] for name in before} == before
-assert not {"flax", "pandas", "matplotlib", "sklearn"} & set(sys.modules)
+assert not {"flax", "optax", "PIL", "pandas", "matplotlib", "sklearn"} & set(sys.modules)
 from jaxclass.losses import hinge
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT.parent)

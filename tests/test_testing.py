@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 import pytest
+from flax import nnx
 
 import jaxclass as jc
-from tests.support import NearestMean, blobs, counts, focal, scaled_logistic
+from tests.support import NearestMean, SmallNet, bars, blobs, counts, focal, scaled_logistic
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -76,6 +77,20 @@ def test_other_solvers_keep_the_laws(model, rows):
 )
 def test_trees_and_ensembles_keep_the_laws(model, classes):
     jc.testing.check_model(model, *blobs(classes=classes))
+
+
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [
+        (jc.mlp(8, epochs=4, batch=16), blobs(classes=3)),
+        (jc.net(SmallNet, epochs=4, batch=16, augment=jc.images.shift_and_flip), bars()),
+        (jc.ensemble(jc.mlp(8, epochs=2), 2), blobs()),
+        (jc.nets.frozen(SmallNet(4, nnx.Rngs(0))), bars()),
+    ],
+    ids=["mlp", "net", "ensemble", "frozen"],
+)
+def test_networks_keep_the_laws(model, rows):
+    jc.testing.check_model(model, *rows)
 
 
 def faulty(change_data=lambda data: data, change_X=lambda X: X, **attributes):

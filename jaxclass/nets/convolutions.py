@@ -52,6 +52,8 @@ def _convolve(x: Array, kernel: Array, *, dimension_numbers: Any, **settings: An
     )
     last, middle = x.ndim - 1, range(1, x.ndim - 1)
     channels_last = (0, last, *middle)
+    # Fused into a transposition, element-wise work reads its many inputs out of order.
+    x, kernel = map(jax.lax.optimization_barrier, (x, kernel))
     result = conv_general_dilated_p.bind(
         x.transpose(batch, *space, channel),
         kernel.transpose(*window, inputs, outputs),

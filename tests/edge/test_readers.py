@@ -100,3 +100,16 @@ def test_several_labels_a_row(tmp_path):
         jc.read_libsvm(paths[0])
     with pytest.raises(ValueError, match="one is -1"):
         jc.read_libsvm(write(tmp_path, "c", b"-1,2 1:1\n"), multilabel=True)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "head", "label"), [(10, b"\7", 7), (20, b"\4\x50", 4), (100, b"\4\x50", 80)]
+)
+def test_cifar(tmp_path, n_classes, head, label):
+    planes = np.random.default_rng(0).integers(0, 256, (3, 32, 32), np.uint8)
+    path = write(tmp_path, "a.bin", head + planes.tobytes())
+    X, y = jc.read_cifar(path, path, n_classes=n_classes)
+    assert (X.shape, y.tolist()) == ((2, 32, 32, 3), [label] * 2)
+    assert X[1, 2, 5].tolist() == planes[:, 2, 5].tolist()
+    with pytest.raises(ValueError, match=f"needs n_classes={10 if n_classes == 10 else 100}"):
+        jc.read_cifar(path, n_classes=100 if n_classes == 10 else 10)

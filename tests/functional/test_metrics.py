@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn import metrics as theirs
+from sklearn.metrics import top_k_accuracy_score
 
 from jaxclass import metrics
 
@@ -55,3 +56,15 @@ def test_auc_ranks_scores_whose_posteriors_round_to_1():
 def test_unequal_lengths_are_refused():
     with pytest.raises(ValueError, match=r"\(3, 2\), \(2,\)"):
         metrics.error(np.zeros(3), np.zeros(2, int))
+
+
+@pytest.mark.parametrize("k", [1, 2, 5])
+def test_top_k_error(k):
+    random = np.random.default_rng(k)
+    scores, y, weight = random.normal(size=(60, 8)), np.arange(60) % 8, random.uniform(size=60)
+    expected = 1 - top_k_accuracy_score(y, scores, k=k, sample_weight=weight)
+    assert metrics.top_k_error(scores, y, weight, k=k) == pytest.approx(expected, abs=1e-6)
+
+
+def test_ties_do_not_flatter_the_top_five():
+    assert metrics.top5_error(np.zeros((100, 10)), np.arange(100) % 10) == pytest.approx(0.5)
