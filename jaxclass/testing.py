@@ -13,7 +13,8 @@ from jaxclass.core.data import Data
 from jaxclass.core.folds import kfold
 from jaxclass.core.model import Info, Model, all_models, is_model, leaf_roles, require_model
 from jaxclass.core.views import Affine, as_array, is_sparse
-from jaxclass.edge.classifier import fit_prepared, posteriors
+from jaxclass.edge.classifier import Classifier, posteriors
+from jaxclass.edge.compacting import compact
 from jaxclass.edge.inputs import Prepared, prepare
 from jaxclass.edge.packing import pack, unpack
 from jaxclass.selection.families import families
@@ -85,9 +86,9 @@ def _declares(tree: Any, attribute: str) -> bool:
 
 
 @jax.jit
-def _fit_and_apply(model: Model, data: Data, X: Any, key: Array) -> tuple[Array, Info]:
+def _fit_and_apply(model: Model, data: Data, X: Any, key: Array) -> tuple[Array, Any, Info]:
     params, info = fit_checked(model, data, key)
-    return as_array(model.apply(params, X)), info
+    return as_array(model.apply(params, X)), params, info
 
 
 class _Case(NamedTuple):
@@ -137,7 +138,8 @@ def _check_weights(case: _Case) -> None:
     corrupt = masked.replace(X=wild, y=jnp.where(kept, data.y, (data.y + 1) % data.n_classes))
     case.require_same(case.output(corrupt), clean, "a row of weight 0 does not exist")
 
-    copies = np.random.default_rng(0).integers(1, 4, n)
+    # They add up to n, so that the copied rows need no program of their own.
+    copies = kept + np.random.default_rng(0).multinomial(n - kept.sum(), kept / kept.sum())
     weighted = case.output(case.weighted(copies))
     for factor in (2.0**-10, 2.0**10):
         case.require_same(
@@ -166,14 +168,14 @@ def _check_no_retrace(case: _Case) -> None:
     case.require(
         again == structure, "new traced values compile nothing (a static field is unequal to itself)"
     )
-    _, info = _fit_and_apply(case.model, case.data, case.data.X, _key())
+    *_, info = _fit_and_apply(case.model, case.data, case.data.X, _key())
     case.require(all(leaf.shape == () for leaf in jax.tree.leaves(info)), "each field of Info is one value")
     case.require(not info.failed, "a fit on ordinary data does not fail")
 
 
-def _outcomes(models: list[Model], data: Data, lanes: int) -> list[Outcome]:
+def _outcomes(models: list[Model], data: Data) -> list[Outcome]:
     folds = kfold(data, 3)
-    job = Job(data, folds, held_out(data, folds), 0, None, False, 2**40, False, lanes)
+    job = Job(data, folds, held_out(data, folds), 0, None, False, 2**40, False, max_lanes=2)
     found = [outcome for family in families(models) for outcome in Tiles(job, family).outcomes()]
     return sorted(found, key=lambda outcome: outcome.candidate)
 
@@ -189,9 +191,10 @@ def _remade(tree: Any) -> Any:
     return tree
 
 
-def _check_tiles(case: _Case) -> None:
-    leaves, structure = jax.tree.flatten(case.model)
-    roles = leaf_roles(case.model)
+def _along_paths(model: Model) -> list[Model]:
+    """The model, and two simpler ones if it has penalties or stages."""
+    leaves, structure = jax.tree.flatten(model)
+    roles = leaf_roles(model)
 
     def simpler(factor: int) -> Model:
         changed = [
@@ -200,31 +203,30 @@ def _check_tiles(case: _Case) -> None:
         ]
         return _remade(jax.tree.unflatten(structure, changed))
 
-    models = [simpler(factor) for factor in ((1, 3, 10) if any(roles) else (1,))]
-    folds = kfold(case.data, 3)
+    return [simpler(factor) for factor in ((1, 3, 10) if any(roles) else (1,))]
+
+
+def _check_tiles(case: _Case) -> None:
+    models, folds = _along_paths(case.model), kfold(case.data, 3)
     table = held_out(case.data, folds)
-    for model, outcome in zip(models, _outcomes(models, case.data, lanes=2), strict=True):
+    for model, outcome in zip(models, _outcomes(models, case.data), strict=True):
         for fold in range(3):
             key = jax.random.fold_in(_key(), fold)
-            alone, _ = _fit_and_apply(model, case.weighted(folds.training(fold)), case.data.X, key)
+            alone, *_ = _fit_and_apply(model, case.weighted(folds.training(fold)), case.data.X, key)
             law = "paths and tiles equal separate fits, and `apply` treats each row by itself"
             case.require_same(outcome.scores[fold], alone[table.rows[fold]], law)
 
 
 def _check_missing_class(case: _Case) -> None:
-    (outcome,) = _outcomes([case.model], case.weighted(case.data.y != 0), lanes=3)
+    outcome, *_ = _outcomes(_along_paths(case.model), case.weighted(case.data.y != 0))
     posterior = np.asarray(posteriors(outcome.scores))
     case.require(np.isfinite(posterior).all(), "a lane that lacks a class gives the others finite scores")
     case.require(np.all(outcome.info.converged), "a lane that lacks a class counts as converged")
 
 
 def _check_predictions(case: _Case, prepared: Prepared) -> None:
-    classifier, _ = fit_prepared(
-        case.model,
-        prepared._replace(features=dataclasses.replace(prepared.features, words=None)),
-        0,
-        None,
-        False,
-    )
+    scores, params, info = _fit_and_apply(case.model, case.data, case.data.X, _key())
+    features = dataclasses.replace(prepared.features, words=None)
+    classifier = Classifier(case.model, compact(params), info, prepared.classes, None, features, None)
     X = np.asarray(case.data.X, float)
-    case.require_same(classifier.scores(X), case.output(case.data), "predict_proba is the softmax of `apply`")
+    case.require_same(classifier.scores(X), scores, "predict_proba is the softmax of `apply`")

@@ -1,6 +1,11 @@
+import gc
+
 import jax
 import pytest
 from threadpoolctl import threadpool_limits
+
+# JAX's caches grow to millions of objects, which each full collection would walk.
+gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn import metrics as theirs
-from sklearn.metrics import top_k_accuracy_score
 
 from jaxclass import metrics
 
@@ -62,7 +61,7 @@ def test_unequal_lengths_are_refused():
 def test_top_k_error(k):
     random = np.random.default_rng(k)
     scores, y, weight = random.normal(size=(60, 8)), np.arange(60) % 8, random.uniform(size=60)
-    expected = 1 - top_k_accuracy_score(y, scores, k=k, sample_weight=weight)
+    expected = 1 - theirs.top_k_accuracy_score(y, scores, k=k, sample_weight=weight)
     assert metrics.top_k_error(scores, y, weight, k=k) == pytest.approx(expected, abs=1e-6)
 
 
