@@ -46,10 +46,10 @@ class Pretrained(nnx.Module):
         """The keywords with which `read_images` gives what the network was tested on."""
         return {"size": self.input_shape[:2], "crop": self._crop, "interpolation": self._interpolation}
 
-    def features(self, pixels: Array) -> Float[Array, "n features"]:
+    def features(self, pixels: Any) -> Float[Array, "n features"]:
         return self.network.features(images.normalize(self.network.images(pixels), self.mean, self.std))
 
-    def __call__(self, pixels: Array) -> Float[Array, "n classes"]:
+    def __call__(self, pixels: Any) -> Float[Array, "n classes"]:
         return self.network.fc(self.features(pixels))
 
 
