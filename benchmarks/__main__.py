@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import other_objectives, report, tuning
+from benchmarks import other_objectives, report, resampling, tuning
 from benchmarks.optimum import Optimum
 from benchmarks.ours import size_in_bytes
 from benchmarks.peers import Task
@@ -44,6 +44,8 @@ def compare(workload: Workload, runs: list[dict[str, Any]]) -> dict[str, Any]:
 
     task = Task(workload, X, y, first["ids"])
     result |= {"gap": None, "peers": [], "everyday": None}
+    if workload.name in resampling.COMPARISONS:
+        return result | resampling.COMPARISONS[workload.name](task, runs) | {"best": None}
     if workload.model is None:
         optimum = Optimum(
             workload, X, y, first["ids"], tolerance=1e-16 if workload.penalty == "l1" else 1e-12

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import jaxclass as jc
-from benchmarks.workloads import FOLDS, WORKLOADS
+from benchmarks.workloads import FOLDS, WORKLOADS, Workload
 
 
 def peak_bytes() -> int:
@@ -27,35 +27,41 @@ def size_in_bytes(X: Any) -> int:
 
 def main(name: str, out: str) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
-    warnings.simplefilter("ignore", jc.FitWarning)
     workload = WORKLOADS[name]
-    X, y, X_test, y_test = workload.load()
+    warnings.simplefilter("error" if workload.permutations else "ignore", jc.FitWarning)
+    dataset = workload.load()
 
-    def timed() -> tuple[float, jc.CrossValidation]:
+    def timed() -> tuple[float, Any]:
         begun = time.perf_counter()
-        cv = jc.cross_validate(workload.grid(), X, y, folds=FOLDS, progress=False)
-        return time.perf_counter() - begun, cv
+        result = workload.run(dataset.X, dataset.y)
+        return time.perf_counter() - begun, result
 
     cold = timed()[0]
     peak = peak_bytes()
-    warm, cv = timed()
+    warm, result = timed()
     if warm < 1:
         warm = np.median([timed()[0] for _ in range(5)])
-    w, b = (np.nan, np.nan) if workload.model else workload.hyperplanes(cv)
-    np.savez(
-        out,
-        w=w,
-        b=b,
-        ids=cv.folds.ids[0],
-        converged=cv.converged.all(),
-        errors=cv.scores["error"],
-        cold=cold,
-        warm=warm,
-        peak_bytes=peak,
-        result_bytes=0 if y.ndim == 1 else cv.params(0, 0).w.nbytes * cv.converged.size,
-        test_error=np.nan if X_test is None else np.mean(cv.refit().predict(X_test) != y_test),
-        best=cv.best[workload.penalty],
-    )
+    np.savez(out, cold=cold, warm=warm, peak_bytes=peak, **_findings(workload, dataset, result))
+
+
+def _findings(workload: Workload, dataset: jc.datasets.Dataset, cv: Any) -> dict[str, Any]:
+    """What the checks of accuracy and the tables need."""
+    X, y, X_test, y_test = dataset
+    found: dict[str, Any] = {"result_bytes": 0, "test_error": np.nan, "best": np.nan, "converged": True}
+    if workload.permutations:  # A fit that did not converge would have raised.
+        return found | {"errors": [[cv.score]], "ids": jc.kfold(jc.data(X, y), FOLDS).ids[0]}
+    found |= {"errors": cv.scores["error"], "ids": cv.folds.ids[0], "converged": cv.converged.all()}
+    found["best"] = cv.best[workload.penalty]
+    if workload.folds == "loo":
+        found["held_out"] = [cv._outcomes.scores(value)[:, 0, 1] for value in range(workload.values)]
+        found["iterations"] = cv.info.iterations
+    elif not workload.model:
+        found["w"], found["b"] = workload.hyperplanes(cv)
+    if y.ndim == 2:
+        found["result_bytes"] = cv.params(0, 0).w.nbytes * cv.converged.size
+    if X_test is not None:
+        found["test_error"] = np.mean(cv.refit().predict(X_test) != y_test)
+    return found
 
 
 if __name__ == "__main__":

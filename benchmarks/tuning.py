@@ -17,7 +17,7 @@ _LADDER = [digit * 10.0**power for power in range(-2, -12, -1) for digit in (5, 
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _loosest(start: float, required: float, attempt: Callable[[float], dict[str, Any]]) -> dict[str, Any]:
+def loosest(start: float, required: float, attempt: Callable[[float], dict[str, Any]]) -> dict[str, Any]:
     """Walk the ladder from `start` to where failing turns into passing, or until time runs out."""
     rung, tried = int(np.argmin(np.abs(np.log(np.array(_LADDER) / start)))), {}
     while rung not in tried and 0 <= rung < len(_LADDER):
@@ -54,7 +54,7 @@ def path_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
 
         try:
             quickest = functools.partial(attempt, processes=modes[-1], limit=fastest)
-            best = _loosest(start, task.workload.required_gap, quickest)
+            best = loosest(start, task.workload.required_gap, quickest)
         except FileNotFoundError as missing:
             print(f"    skipped: {missing}", file=sys.stderr)
             continue
@@ -86,7 +86,7 @@ def search_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
             seconds = float(np.median([run[0] for run in runs]))
             return {"peer": f"GridSearchCV, {solver}", "processes": jobs, "seconds": seconds, "gap": gap}
 
-        best = _loosest(start, task.workload.required_gap, attempt)
+        best = loosest(start, task.workload.required_gap, attempt)
         spread = attempt(best["tolerance"], CORES)
         results.append(best | spread | {"gap": best["gap"]} if spread["seconds"] < best["seconds"] else best)
     return results

@@ -35,6 +35,8 @@ class Workload:
     model: Callable[..., jc.Model] | None = None
     axes: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # Beside the penalty.
     counted: bool = False  # The axis is no penalty, but a count from 1 to `values`.
+    folds: int | str = FOLDS
+    permutations: int = 0  # Of a nested cross-validation.
 
     @property
     def strengths(self) -> np.ndarray:
@@ -47,6 +49,12 @@ class Workload:
             return jc.chain(jc.standardize(), last) if self.standardized else last
 
         return jc.grid(model, **self.axes, **{self.penalty: self.strengths})
+
+    def run(self, X: Any, y: Any) -> Any:
+        if self.permutations:
+            nested = jc.tuned(self.grid(), FOLDS)
+            return jc.permutation_test(nested, X, y, self.permutations, self.folds, progress=False)
+        return jc.cross_validate(self.grid(), X, y, folds=self.folds, progress=False)
 
     def hyperplanes(self, cv: jc.CrossValidation) -> tuple[np.ndarray, np.ndarray]:
         """Every lane's w and b, with the leading axes [values, folds], in any standardized features."""
@@ -123,6 +131,23 @@ WORKLOADS = {
             powers=(-4, -5),
             model=_partial(jc.mlp, HIDDEN, epochs=EPOCHS, batch=BATCH),
             axes={"learning_rate": [3e-4, 1e-3, 3e-3, 1e-2]},
+        ),
+        Workload(
+            "loo",
+            _partial(jc.datasets.load, "spambase"),
+            5,
+            {"newton-cholesky": 1e-7, "newton-cg": 1e-7},
+            standardized=True,
+            folds="loo",
+        ),
+        Workload(
+            "permute",
+            golub,
+            10,
+            {"lbfgs": 1e-5, "newton-cg": 1e-5},
+            (2, -2.5),
+            standardized=True,
+            permutations=999,
         ),
     )
 }

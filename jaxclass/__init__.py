@@ -13,10 +13,16 @@ from jaxclass.core.targets import each_target
 from jaxclass.core.views import as_array
 from jaxclass.edge import datasets, detection
 from jaxclass.edge.classifier import Classifier, fit
-from jaxclass.edge.cross_validate import cross_validate
+from jaxclass.edge.confidence import Conformal
+from jaxclass.edge.cross_validate import approximate_loo, cross_validate
+from jaxclass.edge.curves import learning_curve
+from jaxclass.edge.descent import Descent, tune_by_gradient
+from jaxclass.edge.estimates import Estimate
 from jaxclass.edge.image_files import read_image, read_images
 from jaxclass.edge.inputs import data
 from jaxclass.edge.notes import FitWarning
+from jaxclass.edge.partitions import Split, split, time_folds
+from jaxclass.edge.permutations import PermutationTest, permutation_test
 from jaxclass.edge.readers import read_cifar, read_idx, read_libsvm
 from jaxclass.edge.results import CrossValidation
 from jaxclass.features.fixed_maps import feature_map, polynomial
@@ -37,6 +43,8 @@ from jaxclass.functional import (
 )
 from jaxclass.models.adaboost import adaboost
 from jaxclass.models.averaging import ensemble
+from jaxclass.models.calibrated import calibrated
+from jaxclass.models.feature_penalties import feature_penalties
 from jaxclass.models.forest import forest
 from jaxclass.models.kernel_svm import kernel_svm
 from jaxclass.models.linear import linear
@@ -46,6 +54,7 @@ from jaxclass.models.svm import hard_margin_svm, svm
 from jaxclass.models.tree import tree
 from jaxclass.selection.cv_loss import cv_loss
 from jaxclass.selection.grid import Grid, candidates, grid
+from jaxclass.selection.tuned import tuned
 
 if _typing.TYPE_CHECKING:
     from jaxclass.nets.modules import net
@@ -55,15 +64,22 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Classifier",
+    "Conformal",
     "CrossValidation",
     "Data",
+    "Descent",
+    "Estimate",
     "FitWarning",
     "Folds",
     "Grid",
     "Info",
     "Model",
+    "PermutationTest",
+    "Split",
     "adaboost",
+    "approximate_loo",
     "as_array",
+    "calibrated",
     "candidates",
     "chain",
     "cross_validate",
@@ -75,6 +91,7 @@ __all__ = [
     "each_target",
     "ensemble",
     "feature_map",
+    "feature_penalties",
     "fit",
     "forest",
     "fourier",
@@ -84,6 +101,7 @@ __all__ = [
     "kernel_svm",
     "kernels",
     "kfold",
+    "learning_curve",
     "linear",
     "logistic",
     "losses",
@@ -98,6 +116,7 @@ __all__ = [
     "path",
     "pca",
     "penalties",
+    "permutation_test",
     "polynomial",
     "predictions",
     "read_cifar",
@@ -106,12 +125,16 @@ __all__ = [
     "read_images",
     "read_libsvm",
     "select_best",
+    "split",
     "standardize",
     "static",
     "svm",
     "testing",
     "tfidf",
+    "time_folds",
     "tree",
+    "tune_by_gradient",
+    "tuned",
 ]
 
 # So that `from jaxclass.losses import hinge` works, whichever folder a public module lives in.

@@ -42,7 +42,7 @@ def check_model(model: Model, X: Any = None, y: Any = None) -> None:
     if (X is None) != (y is None):
         raise ValueError("check_model needs both X and y, or neither")
     model = jax.tree_util.tree_map_with_path(
-        lambda key, leaf: 1e-9 if getattr(key[-1], "name", None) == "tolerance" else leaf,
+        lambda key, leaf: 0 * leaf + 1e-9 if getattr(key[-1], "name", None) == "tolerance" else leaf,
         model,
     )
     X = np.asarray(X) if isinstance(X, np.memmap) else X

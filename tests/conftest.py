@@ -1,4 +1,5 @@
 import gc
+from pathlib import Path
 
 import jax
 import pytest
@@ -13,6 +14,16 @@ def one_blas_thread():
     """Parallel test workers would otherwise spin against one another's BLAS threads."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Each compiled kernel holds a few memory maps, and Linux allows a process about 65,000."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -176,3 +176,23 @@ class SmallNet(nnx.Module):
 
     def __call__(self, x):
         return self.last(self.dropout(nnx.relu(self.norm(self.conv(x)))).mean((1, 2)))
+
+
+@jc.model
+class Spy:
+    """The first feature names the row's group. Scoring a group that it trained on gives NaN, and so fails."""
+
+    slope: float = 1.0
+
+    def fit(self, data, key):
+        return jnp.where(data.weight > 0, data.X[:, 0], -1), jc.Info()
+
+    def apply(self, seen, X):
+        leaked = (X[:, :1] == seen).any(1)
+        return jc.predictions.class_scores(jnp.where(leaked, jnp.nan, self.slope * X[:, 1]))
+
+
+def grouped(count=6, size=4):
+    """Rows for Spy: each group has one label, which the second feature gives away."""
+    groups = np.arange(count * size) // size
+    return np.column_stack([groups, groups % 2 - 0.5]), groups % 2, groups

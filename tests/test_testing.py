@@ -6,7 +6,7 @@ import pytest
 from flax import nnx
 
 import jaxclass as jc
-from tests.support import NearestMean, SmallNet, bars, blobs, counts, focal, scaled_logistic
+from tests.support import NearestMean, SmallNet, Threshold, bars, blobs, counts, focal, scaled_logistic
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -56,8 +56,11 @@ def test_composed_models_keep_the_laws_on_given_data(model):
         (jc.hard_margin_svm(), blobs(60, 30)),
         (jc.kernel_svm(0.01), blobs(classes=3)),
         (jc.chain(jc.tfidf(), jc.logistic(0.01)), counts()),
+        (jc.tuned(jc.grid(NearestMean, shrink=[0.0, 0.5]) + Threshold(), 3), blobs()),
+        (jc.calibrated(NearestMean()), blobs(classes=3)),
+        (jc.feature_penalties(jc.logistic(), [0.1, 0.01, 1.0, 0.1]), blobs()),
     ],
-    ids=["l1", "svm", "squared", "hard", "kernel", "sparse"],
+    ids=["l1", "svm", "squared", "hard", "kernel", "sparse", "tuned", "calibrated", "penalties"],
 )
 def test_other_solvers_keep_the_laws(model, rows):
     jc.testing.check_model(model, *rows)

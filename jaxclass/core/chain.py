@@ -45,6 +45,15 @@ class Chain:
         return X
 
 
+def up_to_last(whole: Model, data: Data, key: Array) -> tuple[tuple[Any, ...], Any, Data]:
+    """The parameters of any feature maps, the model after them, and the data that it would be given."""
+    if not isinstance(whole, Chain) or len(whole.steps) == 1:
+        return (), whole.steps[0] if isinstance(whole, Chain) else whole, data
+    maps = Chain(whole.steps[:-1])
+    params, _ = maps.fit(data, key)
+    return params, whole.steps[-1], data.replace(X=maps.apply(params, data.X))
+
+
 def chain(*steps: Model) -> Chain:
     """Fit each step on the output of the one before it, and on the training rows alone.
 

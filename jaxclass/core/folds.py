@@ -89,18 +89,13 @@ def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) 
     require_seed(seed)
     # NumPy gives the same ids as JAX, with nothing to compile.
     xp: Any = np if is_concrete((data.y, data.weight, data.group, seed)) else jnp
-    y, live = xp.asarray(data.y), xp.asarray(data.weight) > 0
-    n_classes = data.n_classes
-    if y.ndim == 2:
-        y, n_classes = _rarest_target(xp, y > 0, live), y.shape[1] + 1
-    unit = xp.arange(len(y)) if data.group is None else xp.asarray(data.group)
+    live = xp.asarray(data.weight) > 0
+    unit = xp.arange(len(live)) if data.group is None else xp.asarray(data.group)
     if xp is np and (available := len(np.unique(unit[live]))) < count:
         noun = "rows" if data.group is None else "groups"
         raise ValueError(f"{count} folds need {count} {noun} of positive weight, but there are {available}")
-    size = xp.ones(len(y))
-    if data.group is not None:
-        y, size = _describe_groups(xp, unit, y, live, n_classes)
-        live = size > 0
+    y, size = strata(xp, xp.asarray(data.y), None if data.group is None else unit, live, data.n_classes)
+    live = live if data.group is None else size > 0
 
     ids = []
     for repeat in range(repeats):
@@ -114,6 +109,18 @@ def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) 
     return jax.device_put(
         Folds(xp.stack(ids).astype("int32"), xp.arange(repeats, dtype="int32").repeat(count))
     )
+
+
+def seed_of(key: Array) -> Array:
+    """A seed for the folds that a model deals inside its fit. For `jax.random.key(seed)`, it is that seed."""
+    return jax.random.key_data(key).sum(dtype=jnp.uint32)
+
+
+def strata(xp: Any, y: Any, group: Any, live: Any, n_classes: int) -> tuple[Any, Any]:
+    """For each row: the class by which it is spread, and the size of the unit that it moves with."""
+    if y.ndim == 2:
+        y, n_classes = _rarest_target(xp, y > 0, live), y.shape[1] + 1
+    return (y, xp.ones(len(y))) if group is None else _describe_groups(xp, group, y, live, n_classes)
 
 
 def _rarest_target(xp: Any, y: Any, live: Any) -> Any:

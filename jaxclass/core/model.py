@@ -31,6 +31,7 @@ class Info:
         gap: An SVM's duality gap, as a share of the objective: it is at most this far from the optimum.
         inseparable: No hyperplane separates the classes, so a hard margin failed.
         diverged: A network's loss blew up, so it failed.
+        rejected: `tuned` could not score some of its candidates, so it chose among the rest.
     """
 
     converged: ArrayLike = True
@@ -41,6 +42,7 @@ class Info:
     gap: ArrayLike = float("nan")
     inseparable: ArrayLike = False
     diverged: ArrayLike = False
+    rejected: ArrayLike = False
 
 
 def summary(each: Info) -> Info:
@@ -54,6 +56,7 @@ def summary(each: Info) -> Info:
         gap=jnp.max(each.gap, 0),
         inseparable=jnp.any(each.inseparable, 0),
         diverged=jnp.any(each.diverged, 0),
+        rejected=jnp.any(each.rejected, 0),
     )
 
 
@@ -239,6 +242,12 @@ def draws_batches(model: Model) -> bool:
 def takes_start(model: Model) -> bool:
     """Whether `fit` accepts a guess at its parameters."""
     return "start" in inspect.signature(model.fit).parameters
+
+
+def can_warm_start(tree: Any) -> bool:
+    """Whether some model in `tree` that wraps no other takes a start."""
+    inner = inner_models(tree)
+    return takes_start(tree) and (not inner or any(map(can_warm_start, inner)))
 
 
 def fit_from(model: Any, data: Data, key: Array, start: Any) -> tuple[Any, Info]:

@@ -1,6 +1,7 @@
 """One model fitted to all rows, taking the user's X and giving the user's labels."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,18 +12,35 @@ from jax import Array
 from jaxclass.core.data import Data, weigh_classes
 from jaxclass.core.folds import require_count, require_seed
 from jaxclass.core.model import Info, Model, require_model, takes_missing
-from jaxclass.edge import notes, tree_pictures, tree_reading
+from jaxclass.core.settings import number
+from jaxclass.core.views import is_sparse
+from jaxclass.edge import confidence, notes, tree_pictures, tree_reading
 from jaxclass.edge.compacting import compact
+from jaxclass.edge.confidence import Conformal
+from jaxclass.edge.estimates import Estimate, on_test_rows, require_options
 from jaxclass.edge.features import Features
-from jaxclass.edge.inputs import Prepared, class_factors, label, prepare
+from jaxclass.edge.inputs import (
+    Prepared,
+    class_factors,
+    count_rows,
+    known_labels,
+    label,
+    prepare,
+    ranks,
+    row_weights,
+)
 from jaxclass.edge.precomputing import Precomputed, precompute
 from jaxclass.edge.tables import is_scipy
 from jaxclass.edge.targets import lift
 from jaxclass.edge.text import top_words
+from jaxclass.edge.winners import settled
+from jaxclass.functional import decisions
 from jaxclass.functional.predictions import posterior
+from jaxclass.selection.bootstrap import scored
 from jaxclass.selection.compiling import host_program
 from jaxclass.selection.grid import Grid
 from jaxclass.selection.programs import class_scores, fit_checked, score_shape
+from jaxclass.selection.scoring import as_metric
 
 if TYPE_CHECKING:
     import pandas
@@ -36,7 +54,7 @@ class Classifier:
     """A fitted model, from `jaxclass.fit` or `CrossValidation.refit`.
 
     Attributes:
-        model: The Model, with its hyper-parameters.
+        model: The Model, with its hyper-parameters. For `tuned`, it is the winner.
         params: What its `fit` returned.
         info: How the fit went, as Python scalars.
         classes: The labels in sorted order, which is the order of the columns of scores.
@@ -54,22 +72,37 @@ class Classifier:
     def __repr__(self) -> str:
         return f"<Classifier of {len(self.classes)} classes: {self.model!r}>"
 
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (len(self.classes),) if self.targets is None else (len(self.targets), 2)
+
     def _class_scores(self, X: Any) -> np.ndarray:
         values = self._features.read(X)
-        n, shape = values.shape[0], (len(self.classes),) if self.targets is None else (len(self.targets), 2)
-        width = values.nnz // n + 1 if is_scipy(values) else int(np.prod(values.shape[1:]))
+        if not is_scipy(values):
+            return self._scores_of(self._features.encode(values), np.arange(len(values)))
+        n = values.shape[0]
+        return self._in_blocks(
+            lambda rows: self._features.encode(values[rows], for_training=False),
+            np.arange(n),
+            values.nnz // n + 1,
+        )
+
+    def _scores_of(self, encoded: Any, rows: np.ndarray) -> np.ndarray:
+        width = 1 if is_sparse(encoded) else int(np.prod(encoded.shape[1:]))
+        return self._in_blocks(encoded.__getitem__, rows, width)
+
+    def _in_blocks(self, take: Callable[[np.ndarray], Any], rows: np.ndarray, width: int) -> np.ndarray:
         # Blocks of a power of two bound both the memory and the number of shapes that are compiled.
+        n, blocks = len(rows), []
         size = 1 << min((n - 1).bit_length(), (_BLOCK_ENTRIES // width).bit_length())
-        encoded, blocks = None if is_scipy(values) else self._features.encode(values), []
         for first in range(0, n, size):
-            rows = np.minimum(np.arange(first, first + size), n - 1)
-            block = (
-                self._features.encode(values[rows], for_training=False) if encoded is None else encoded[rows]
-            )
-            blocks.append(np.asarray(_scores(self.model, self.params, block, shape, self._present)))
+            block = take(rows[np.minimum(np.arange(first, first + size), n - 1)])
+            blocks.append(np.asarray(_scores(self.model, self.params, block, self._shape, self._present)))
         scores = np.concatenate(blocks)[:n]
         if not (finite := np.isfinite(scores.max(-1)).reshape(n, -1).all(1)).all():
-            raise FloatingPointError(f"the model's scores for row {np.argmin(finite)} of X are not finite")
+            raise FloatingPointError(
+                f"the model's scores for row {rows[finite.argmin()]} of X are not finite"
+            )
         return scores
 
     def scores(self, X: Any) -> np.ndarray:
@@ -82,9 +115,79 @@ class Classifier:
         posterior = np.array(posteriors(self._class_scores(X)))
         return posterior if self.targets is None else posterior[..., 1]
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row, or a 0/1 matrix. Ties go to the first class."""
-        return self.classes[self._class_scores(X).argmax(-1)]
+    def predict(self, X: Any, *, cost: Any = None, abstain_below: float | None = None) -> np.ndarray:
+        """The most probable label of each row, or a 0/1 matrix. Ties go to the first class.
+
+        Args:
+            cost: Take the label of the least expected cost instead. It is a matrix `[true, predicted]`, or
+                a dict by `(true, predicted)` labels of the costs that differ from the usual 0 and 1.
+            abstain_below: Give a masked array, in which rows of a lower `confidence` are masked.
+        """
+        if abstain_below is not None and number("abstain_below", abstain_below) > 1:
+            raise ValueError(f"abstain_below is a confidence, from 0 to 1, but is {abstain_below!r}")
+        scores = self._class_scores(X)
+        if cost is None:
+            labels = self.classes[scores.argmax(-1)]
+        else:
+            matrix = confidence.cost_matrix(cost, self.classes)
+            labels = self.classes[np.asarray(decisions.minimum_cost(posteriors(scores), matrix))]
+        if abstain_below is None:
+            return labels
+        return np.ma.masked_array(
+            labels, np.asarray(decisions.confidence(posteriors(scores)) < abstain_below)
+        )
+
+    def confidence(self, X: Any) -> np.ndarray:
+        """The gap between each row's two largest posteriors."""
+        return np.array(decisions.confidence(posteriors(self._class_scores(X))))
+
+    def _labelled(
+        self, X: Any, y: Any, weights: Any
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The scores, class numbers, weights and row numbers of the rows of positive weight."""
+        scores = self._class_scores(X)
+        y, weight = (
+            known_labels(y, len(scores), self.classes, self.targets),
+            row_weights(weights, len(scores)),
+        )
+        live = np.flatnonzero(weight)
+        return scores[live], y[live], weight[live], live
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        level: float = 0.9,
+        *,
+        metric: Any = "error",
+        weights: Any = None,
+        groups: Any = None,
+        resamples: int = 1000,
+        seed: int = 0,
+    ) -> Estimate:
+        """The error, or another metric, on rows that took no part in fitting or choosing, with an interval.
+
+        For a count of errors it is Clopper and Pearson's. Otherwise rows, or `groups`, are resampled.
+        """
+        require_options(level, resamples, seed)
+        measure, (scores, *rows) = as_metric(metric, self._shape), self._labelled(X, y, weights)
+        group = None if groups is None else ranks("groups", groups, count_rows(y))[1]
+        return on_test_rows(measure, scores, scored(*rows, group=group), level, resamples, seed)
+
+    def _require_one_label(self, name: str) -> None:
+        if self.targets is not None:
+            raise ValueError(f"{name}() needs one label a row")
+
+    def error_coverage(self, X: Any, y: Any, weights: Any = None) -> "pandas.DataFrame":
+        """For each value of `abstain_below`: the share of these rows that get an answer, and their error."""
+        self._require_one_label("error_coverage")
+        return confidence.error_coverage(*self._labelled(X, y, weights)[:3])
+
+    def conformal(self, X: Any, y: Any, level: float = 0.9) -> Conformal:
+        """Prediction sets, calibrated on rows that took no part in fitting or choosing."""
+        self._require_one_label("conformal")
+        *held_out, rows = self._labelled(X, y, None)
+        return confidence.conformal(self, *held_out, rows=len(rows), level=level)
 
     def top_words(self, count: int = 10) -> dict[Any, list[str]]:
         """For a linear model trained on texts: each class's or target's words of the largest weight."""
@@ -164,7 +267,7 @@ def fit_prepared(
     if targets is not None:
         model, factors, balanced = lift(model, factors, balanced), None, False
     y = np.asarray(data.y)[np.asarray(data.weight) > 0]
-    present = np.stack([(y == number).any(0) for number in range(len(classes))], -1)
+    present = np.stack([(y == each).any(0) for each in range(len(classes))], -1)
     mask = None if present.all() else present
     shortened = (stored or precompute([model], data.X)).shorten(model, data)
     params, info, usable = _fit.suited_to(model)(*shortened, np.uint32(seed), factors, mask, balanced)
@@ -174,7 +277,8 @@ def fit_prepared(
     if info.diverged:
         raise FloatingPointError("training diverged; lower learning_rate, or scale X")
     if info.failed or not usable:
-        raise FloatingPointError(f"the fit failed, with no finite result: {model!r}")
+        causes = notes.about_fits(Info(rejected=info.rejected))
+        raise FloatingPointError("\n".join([f"the fit failed, with no finite result: {model!r}", *causes]))
     remarks = notes.about_fits(info)
     if targets is None:
         remarks += [
@@ -183,6 +287,7 @@ def fit_prepared(
         ]
     else:
         remarks += notes.about_constant_targets(present[None], targets, by_fold=False)
+    model, params = settled(model, params)
     return Classifier(model, compact(params), info, classes, targets, features, mask), remarks
 
 

@@ -1,32 +1,23 @@
 """The main job: check the input, run every lane, choose."""
 
 import dataclasses
-import numbers
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxclass.core.folds import require_count, require_seed
 from jaxclass.core.model import Info, Model
-from jaxclass.core.views import is_sparse
 from jaxclass.edge import notes
-from jaxclass.edge.inputs import class_factors, prepare
-from jaxclass.edge.outcomes import Outcomes
-from jaxclass.edge.precomputing import precompute
+from jaxclass.edge.jobs import Setup, set_up
+from jaxclass.edge.outcomes import Outcomes, Runner, tile_outcomes
 from jaxclass.edge.results import CrossValidation
-from jaxclass.edge.scores import Scores, is_pooled, require_defined
-from jaxclass.edge.splits import resolve_folds
+from jaxclass.edge.scores import Scores
 from jaxclass.edge.targets import choose_for_each, lift
-from jaxclass.selection.choice import RULES, choose
+from jaxclass.selection.approximate import approximate_outcomes
+from jaxclass.selection.choice import choose, simplicity
 from jaxclass.selection.families import families
 from jaxclass.selection.grid import Grid, as_grid
-from jaxclass.selection.held_out import held_out
-from jaxclass.selection.programs import score_shape
-from jaxclass.selection.scoring import Metric, as_metric
-from jaxclass.selection.tiles import Job
-
-_DEFAULT_BYTES = 512 * 2**20
+from jaxclass.selection.scoring import Metric
 
 
 def cross_validate(
@@ -57,7 +48,7 @@ def cross_validate(
         y: A label for each row; any values that sort. Or a 0/1 matrix `[n, targets]`, to fit a two-class
             model to each column.
         folds: A count (stratified and shuffled), a fold id for each row, "loo" (leave one row out, or
-            one group), Folds, a scikit-learn splitter, or pairs of training and held-out row numbers.
+            one group), Folds, a Split, a scikit-learn splitter, or pairs of training and held-out rows.
         seed: Shuffles the folds, and makes each fold's random key.
         weights: Row weights, for training and for scoring. A row of weight 0 does not exist.
         class_weight: A dict of factors by label, or "balanced" within each fold. For training only.
@@ -81,20 +72,67 @@ def cross_validate(
     >>> cv.best, cv.scores["error"].shape
     ({'l2': 0.01}, (2, 5))
     """
-    grid = as_grid(model, "cross_validate()")
-    _check_options(seed, rule, max_bytes, max_lanes)
-    prepared = prepare(X, y, weights, groups, grid.models)
-    data, classes = prepared.data, prepared.classes
-    factors, balanced = class_factors(class_weight, classes)
-    folds, table = resolve_folds(folds, data, seed, repeats, X)
-    chooser = as_metric(metric, score_shape(data))
-    require_defined(chooser, table, is_pooled(chooser, table, pooled), classes)
-    if rule == "one_se" and (len(folds.ids) if is_pooled(chooser, table, pooled) else len(folds)) < 2:
-        raise ValueError('rule="one_se" needs the spread of several scores, but these folds give only one')
+    setup = set_up(
+        as_grid(model, "cross_validate()"),
+        *(X, y, folds, seed),
+        weights=weights,
+        class_weight=class_weight,
+        groups=groups,
+        repeats=repeats,
+        metric=metric,
+        pooled=pooled,
+        rule=rule,
+        max_bytes=max_bytes,
+        max_lanes=max_lanes,
+    )
+    cv = run(setup, progress, per_target)
+    notes.warn(cv.notes)
+    return cv
 
-    models: list[Model] = grid.models
+
+def approximate_loo(
+    model: Model | Grid,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    class_weight: Any = None,
+    metric: Any = "error",
+    rule: str = "best",
+    progress: bool | None = None,
+) -> CrossValidation:
+    """Like `cross_validate(..., folds="loo")`, but with one fit of each candidate, to all rows.
+
+    A row's held-out scores come from one Newton step toward the fit without it. Candidates must be
+    `logistic` or `linear` with no `l1`. Feature maps before them are fitted to all rows, and so may not
+    read the labels. Each fold's `params` and `info` are those of the one fit.
+
+    >>> import jaxclass as jc
+    >>> from sklearn.datasets import load_iris
+    >>> jc.approximate_loo(jc.grid(jc.logistic, l2=[10.0, 0.01]), *load_iris(return_X_y=True)).best
+    {'l2': 0.01}
+    """
+    grid = as_grid(model, "approximate_loo()")
+    setup = set_up(grid, X, y, "loo", 0, weights=weights, class_weight=class_weight, metric=metric, rule=rule)
+    if setup.prepared.targets is not None:
+        raise ValueError('approximate_loo() takes one label a row; use cross_validate(..., folds="loo")')
+    cv = run(setup, progress, runner=approximate_outcomes)
+    notes.warn(cv.notes)
+    return cv
+
+
+def run(
+    setup: Setup,
+    progress: bool | None,
+    per_target: bool = False,
+    *,
+    choosing: bool = True,
+    runner: Runner = tile_outcomes,
+) -> CrossValidation:
+    """Fit and choose, leaving the remarks for the caller to give. Unless `choosing`, all fits may fail."""
+    grid, models, job, metric, prepared = setup.grid, setup.models, setup.job, setup.metric, setup.prepared
     if prepared.targets is not None:
-        models = [lift(model, factors, balanced) for model in models]
+        models = [lift(model, job.class_factors, job.balanced) for model in models]
     if per_target and prepared.targets is None:
         raise ValueError("per_target=True needs a matrix of labels")
     if per_target and len(families(models)) > 1:
@@ -102,47 +140,25 @@ def cross_validate(
             "per_target=True needs candidates of one shape, so they cannot differ in their model or in a "
             "static setting, such as a kernel, a number of components or the depth of an ensemble's trees"
         )
+    outcomes = Outcomes(job, models, runner)
+    scores = Scores(outcomes, len(grid), metric, setup.pooled, per_target)
+    info = _run(outcomes, scores, metric, progress)
 
-    precomputed = precompute(models, data.X)
-    if precomputed.maps:
-        models, data = (
-            [precomputed.shorten(model, data)[0] for model in models],
-            data.replace(X=precomputed.features),
-        )
-        table = held_out(data, folds)
-
-    stored = sum(leaf.nbytes for leaf in jax.tree.leaves(data.X))  # A sparse X is stored twice.
-    budget = int(max_bytes or max(_DEFAULT_BYTES, stored // 2 if is_sparse(data.X) else 2 * stored))
-    job = Job(data, folds, table, seed, factors, balanced, budget, max_bytes is not None, max_lanes)
-    outcomes = Outcomes(job, models)
-    scores = Scores(outcomes, len(grid), chooser, pooled, per_target)
-    info = _run(outcomes, scores, chooser, progress)
-
-    losses = chooser.sign * np.where(info.failed, np.nan, scores[chooser.name])
-    remarks = notes.about_fits(info, grid)
+    losses = metric.sign * np.where(info.failed, np.nan, scores[metric.name])
+    remarks, counts = notes.about_fits(info, grid), job.held_out.training_counts
     if prepared.targets is None:
-        remarks += notes.about_absent_classes(table.training_counts, classes)
+        remarks += notes.about_absent_classes(counts, prepared.classes)
     else:
-        remarks += notes.about_constant_targets(table.training_counts, prepared.targets, by_fold=True)
-    if not (eligible := ~np.isnan(losses).any(1)).any():
+        remarks += notes.about_constant_targets(counts, prepared.targets, by_fold=True)
+    if not (eligible := ~np.isnan(losses).any(1)).any() and choosing:
         raise FloatingPointError("\n".join(["Every candidate failed, so none can be chosen.", *remarks]))
-    best, chosen = (choose(losses, grid.models, each, len(folds.ids)) for each in ("best", rule))
-    remarks += notes.about_edges(grid, losses.mean(1), best, chooser.name)
+    simple, repeats = simplicity(grid.models), len(job.folds.ids)
+    best, chosen = (choose(losses, simple, each, repeats) for each in ("best", setup.rule))
+    remarks += notes.about_edges(grid, losses.mean(1), best, metric.name) if choosing else []
     if per_target:
-        each = chooser.sign * np.stack([scores._by_target[index] for index in range(len(grid))])
-        chosen = choose_for_each(each, eligible, grid.models, rule, len(folds.ids), chosen)
-    notes.warn(remarks)
-    return CrossValidation(grid, chooser.name, scores, info, chosen, remarks, outcomes, prepared, precomputed)
-
-
-def _check_options(seed: Any, rule: Any, max_bytes: Any, max_lanes: Any) -> None:
-    require_seed(seed)
-    if rule not in RULES:
-        raise ValueError(f'rule must be "best" or "one_se", but is {rule!r}')
-    if max_bytes is not None and not (isinstance(max_bytes, numbers.Real) and 1 <= float(max_bytes) < np.inf):
-        raise ValueError(f"max_bytes must be a positive number of bytes, such as 2e9, but is {max_bytes!r}")
-    if max_lanes is not None:
-        require_count("max_lanes", max_lanes, 1)
+        each = metric.sign * np.stack([scores._by_target[index] for index in range(len(grid))])
+        chosen = choose_for_each(each, eligible, simple, setup.rule, repeats, chosen)
+    return CrossValidation(grid, metric.name, scores, info, chosen, remarks, outcomes, setup)
 
 
 def _run(outcomes: Outcomes, scores: Scores, chooser: Metric, progress: bool | None) -> Info:

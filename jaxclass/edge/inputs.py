@@ -93,6 +93,26 @@ def label(classes: np.ndarray, number: Any) -> str:
     return repr(classes[number : number + 1].tolist()[0])
 
 
+def count_rows(y: Any) -> int:
+    if not hasattr(y, "__len__") or not (n := (getattr(y, "shape", None) or [len(y)])[0]):
+        raise ValueError(f"y must have a label for each row, but is {y!r}")
+    return n
+
+
+def known_labels(y: Any, n: int, classes: np.ndarray, targets: np.ndarray | None) -> np.ndarray:
+    """New rows' labels, as the class numbers or the 0/1 matrix of a fitted model."""
+    if targets is not None:
+        if not (matrix := label_matrix(y, n)) or len(matrix[1]) != len(targets):
+            raise ValueError(f"y must be a 0/1 matrix of {len(targets)} targets, as it was in training")
+        names = matrix[1].tolist()
+        by_name = set(names) == set(targets.tolist())
+        return matrix[0][:, [names.index(name) for name in targets.tolist()]] if by_name else matrix[0]
+    (distinct, place), known = ranks("y", y, n), {name: i for i, name in enumerate(classes.tolist())}
+    if stray := [name for name in distinct.tolist() if name not in known]:
+        raise ValueError(f"y has the label {stray[0]!r}, but the model's classes are {list(known)[:20]}")
+    return np.array([known[name] for name in distinct.tolist()], np.int32)[place]
+
+
 def _is_traced(value: Any) -> bool:
     if isinstance(value, list):
         return False

@@ -32,6 +32,11 @@ def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
             failed & ~inseparable & ~diverged,
             "failed, with no finite result. Such a candidate cannot be chosen",
         ),
+        (
+            np.asarray(info.rejected),
+            "had candidates in `tuned` that could not be scored: their inner fits failed, or the inner folds "
+            "lack the rows or groups that the metric needs",
+        ),
         (separable & ~failed, "found the classes separable, so that there is no one optimum. Use l2 > 0"),
         (
             ~(converged | failed | separable),

@@ -1,20 +1,26 @@
 """The outcomes of all candidates: kept while they fit in memory, and run again on demand past that."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxclass.core.model import Model
-from jaxclass.selection.families import families
+from jaxclass.selection.families import Family, families
 from jaxclass.selection.tiles import Job, Outcome, Tiles
+
+Runner = Callable[[Job, Family, int | None], Iterator[Outcome]]
+
+
+def tile_outcomes(job: Job, family: Family, containing: int | None) -> Iterator[Outcome]:
+    return Tiles(job, family).outcomes(containing)
 
 
 class Outcomes:
-    def __init__(self, job: Job, models: list[Model]) -> None:
-        self.job, self._count = job, len(models)
+    def __init__(self, job: Job, models: list[Model], runner: Runner) -> None:
+        self.job, self._count, self._runner = job, len(models), runner
         self._families = families(models)
         self._kept: dict[int, Outcome] = {}  # Without their parameters.
         self._params: dict[int, Any] = {}
@@ -32,9 +38,9 @@ class Outcomes:
             counted.update(fresh)
             return sum(leaf.nbytes // (1 if leaf.strides[0] else folds) for leaf in fresh.values())
 
-        with _progress_bar(self._count * folds, progress) as bar:
+        with progress_bar(self._count * folds, progress) as bar:
             for family in self._families:
-                for outcome in Tiles(self.job, family).outcomes():
+                for outcome in self._runner(self.job, family, None):
                     for_scores += outcome.scores.nbytes
                     if for_scores <= self.job.max_bytes:
                         self._kept[outcome.candidate] = outcome._replace(params=None)
@@ -55,7 +61,14 @@ class Outcomes:
             if all(candidate in self._kept for candidate in family.leaves):
                 yield from (self._kept[candidate] for candidate in family.leaves)
             else:
-                yield from Tiles(self.job, family).outcomes()
+                yield from self._runner(self.job, family, None)
+
+    def fits(self) -> Iterator[tuple[Model, Outcome]]:
+        """Every candidate's Model and whole outcome."""
+        for family in self._families:
+            kept = all(candidate in self._params for candidate in family.leaves)
+            for outcome in map(self.whole, family.leaves) if kept else self._runner(self.job, family, None):
+                yield family.model(outcome.candidate), outcome
 
     def scores(self, candidate: int) -> np.ndarray:
         return (self._kept.get(candidate) or self.whole(candidate)).scores
@@ -65,12 +78,12 @@ class Outcomes:
             return self._kept[candidate]._replace(params=self._params[candidate])
         if self._spare is None or self._spare.candidate != candidate:
             family = next(family for family in self._families if candidate in family.leaves)
-            again = Tiles(self.job, family).outcomes(containing=candidate)
+            again = self._runner(self.job, family, candidate)
             self._spare = next(outcome for outcome in again if outcome.candidate == candidate)
         return self._spare
 
 
-def _progress_bar(total: int, progress: bool | None) -> Any:
+def progress_bar(total: int, progress: bool | None) -> Any:
     from tqdm import tqdm
 
     watched = "ipykernel" in sys.modules or sys.stderr.isatty()

@@ -9,16 +9,21 @@ import numpy as np
 
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model
-from jaxclass.edge import notes
+from jaxclass.edge import confidence, notes
 from jaxclass.edge.classifier import Classifier, fit_prepared, posteriors
 from jaxclass.edge.compacting import compact
-from jaxclass.edge.inputs import Prepared
+from jaxclass.edge.estimates import Estimate, on_test_rows, require_options
+from jaxclass.edge.jobs import Setup
+from jaxclass.edge.out_of_fold import OutOfFold
 from jaxclass.edge.outcomes import Outcomes
-from jaxclass.edge.precomputing import Precomputed
 from jaxclass.edge.scores import Scores
 from jaxclass.edge.targets import with_own_settings
-from jaxclass.selection.choice import standard_error
+from jaxclass.edge.winners import winners
+from jaxclass.selection.bootstrap import scored
+from jaxclass.selection.choice import margins, simplicity, standard_error
 from jaxclass.selection.grid import Grid
+from jaxclass.selection.programs import score_shape, training_score
+from jaxclass.selection.scoring import Metric, as_metric
 
 if TYPE_CHECKING:
     import pandas
@@ -31,7 +36,7 @@ class CrossValidation:
     Attributes:
         grid: The candidates, in the order of the rows of every array here.
         metric: The name of the metric that chose.
-        scores: Metric name -> `[candidates, folds]`.
+        scores: Metric name -> `[candidates, folds]`. The winner's are optimistic; `estimate` corrects that.
         info: Each lane's Info, with fields `[candidates, folds]`.
         best_index: The chosen candidate's place in the grid; with `per_target`, an array of each target's.
         notes: The remarks that the warning carried.
@@ -44,8 +49,7 @@ class CrossValidation:
     best_index: Any
     notes: list[str]
     _outcomes: Outcomes
-    _prepared: Prepared
-    _precomputed: Precomputed
+    _setup: Setup
 
     def __repr__(self) -> str:
         values = self.scores[self.metric]
@@ -53,7 +57,8 @@ class CrossValidation:
         if np.ndim(self.best_index):
             return f"{head}: a choice for each of {len(self.best_index)} targets>"
         chosen = ", ".join(notes.written(self.best)) or type(self.best_model).__name__
-        return f"{head}: {chosen}, {self.metric} {values[self.best_index].mean():.4g}>"
+        caveat = " (optimistic, as it won; see .estimate())" if len(values) > 1 else ""
+        return f"{head}: {chosen}, {self.metric} {values[self.best_index].mean():.4g}{caveat}>"
 
     @property
     def best(self) -> dict[str, Any]:
@@ -84,7 +89,7 @@ class CrossValidation:
     @property
     def classes(self) -> np.ndarray:
         """The labels in sorted order, which is the order of the columns of posteriors."""
-        return self._prepared.classes
+        return self._setup.prepared.classes
 
     @property
     def folds(self) -> Folds:
@@ -107,42 +112,156 @@ class CrossValidation:
             winners, place = np.unique(self.best_index, return_inverse=True)
             return np.stack([self.out_of_fold(index) for index in winners])[place, :, np.arange(len(place))].T
         index = self.best_index if candidate is None else _index("candidate", candidate, len(self.grid))
-        table, n = self._outcomes.job.held_out, len(self._prepared.data.y)
+        table, n = self._outcomes.job.held_out, len(self._setup.prepared.data.y)
         each = np.asarray(posteriors(self._outcomes.scores(index)))[table.real]
-        each = each if self._prepared.targets is None else each[..., 1]
+        each = each if self._setup.prepared.targets is None else each[..., 1]
         total = np.zeros((n, each.shape[1]), each.dtype)
         np.add.at(total, table.rows[table.real], each)
         times = np.bincount(table.rows[table.real], minlength=n).astype(each.dtype)
         return total / np.where(times > 0, times, np.nan)[:, None]
 
-    def table(self) -> "pandas.DataFrame":
+    def table(self, training: bool = False) -> "pandas.DataFrame":
         """One row for each candidate, in grid order: its settings, mean scores and flags.
 
-        The column ending in `_se` is the standard error over folds of the metric that chose.
+        The column ending in `_se` is the standard error over folds of the metric that chose. With
+        `training`, that metric on the training rows stands beside it.
         """
+        return self._with_settings(
+            {
+                self.metric: self.scores[self.metric].mean(1),
+                f"{self.metric}_se": standard_error(self.scores[self.metric], len(self.folds.ids)),
+                **({f"training_{self.metric}": self.training_scores().mean(1)} if training else {}),
+                **{name: values.mean(1) for name, values in self.scores.items()},
+                "converged": self.converged.all(1),
+                "failed": self.failed.any(1),
+                "chosen": np.isin(np.arange(len(self.grid)), self.best_index),
+            },
+            np.arange(len(self.grid)),
+        )
+
+    def _with_settings(self, results: dict[str, Any], candidates: np.ndarray) -> "pandas.DataFrame":
+        """The columns of `results` after those of these candidates' settings. -1 has none."""
         import pandas
 
         rows = [{key: getattr(v, "__name__", v) for key, v in row.items()} for row in self.grid.settings]
         for key in frozenset.intersection(*(candidate.fixed for candidate in self.grid.candidates)):
             if len({repr(row[key]) for row in rows}) == 1:
                 rows = [{name: value for name, value in row.items() if name != key} for row in rows]
-        results = {
-            self.metric: self.scores[self.metric].mean(1),
-            f"{self.metric}_se": standard_error(self.scores[self.metric], len(self.folds.ids)),
-            **{name: values.mean(1) for name, values in self.scores.items()},
-            "converged": self.converged.all(1),
-            "failed": self.failed.any(1),
-            "chosen": np.isin(np.arange(len(rows)), self.best_index),
-        }
-        settings = pandas.DataFrame(rows, index=range(len(rows)))
+        settings = pandas.DataFrame([rows[i] if i >= 0 else {} for i in candidates], range(len(candidates)))
         return settings.rename(columns={name: f"{name}_setting" for name in results}).assign(**results)
 
-    def refit(self) -> Classifier:
-        """Fit the chosen model to all rows, with the same weights and seed."""
-        job = self._outcomes.job
-        fitted, remarks = fit_prepared(
-            self.best_model, self._prepared, job.seed, job.class_factors, job.balanced, self._precomputed
+    def _metric(self, metric: Any) -> Metric:
+        own = metric is None or metric == self.metric
+        return self._setup.metric if own else as_metric(metric, score_shape(self._outcomes.job.data))
+
+    def training_scores(self, metric: Any = None) -> np.ndarray:
+        """`[candidates, folds]`: the metric that chose, or another, on each fit's own training rows."""
+        function, job, values = self._metric(metric).function, self._outcomes.job, np.zeros(self.failed.shape)
+        for model, outcome in self._outcomes.fits():
+            for fold in range(len(job.folds)):
+                params = jax.tree.map(operator.itemgetter(fold), outcome.params)
+                inputs = model, params, job.data, job.folds, np.int32(fold)
+                values[outcome.candidate, fold] = training_score.suited_to(model)(*inputs, function)
+        return np.where(self.failed, np.nan, values)
+
+    def winners(self, candidate: int | None = None) -> list[Any]:
+        """In a nested cross-validation, the keywords that `tuned` chose in each outer fold."""
+        index = (
+            self._one_winner("winners")
+            if candidate is None
+            else _index("candidate", candidate, len(self.grid))
         )
+        return winners(self.grid.models[index], self._outcomes.whole(index).params)
+
+    def _one_winner(self, name: str) -> int:
+        if np.ndim(self.best_index):
+            raise ValueError(
+                f"{name}() needs one winner, not one for each target; cross_validate(jc.tuned(grid), ...) "
+                "chooses for each target inside every fold"
+            )
+        return self.best_index
+
+    def estimate(
+        self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
+    ) -> Estimate:
+        """The chosen model's error on new rows, without the bias of having been chosen, and an interval.
+
+        The out-of-fold scores are resampled, by group if there are groups. Each resample chooses again, and
+        its winner is scored on the rows that it missed (Tsamardinos, Greasidou and Borboudakis 2018).
+        """
+        self._one_winner("estimate")
+        require_options(level, resamples, seed)
+        slack = margins(self.scores[self.metric], self._setup.rule, len(self.folds.ids))
+        return OutOfFold(self._outcomes, ~self.failed.any(1), resamples, seed).estimate(
+            self._metric(metric), self._setup.metric, slack, simplicity(self.grid.models), level
+        )
+
+    def compare(
+        self,
+        against: int | None = None,
+        level: float = 0.9,
+        *,
+        metric: Any = None,
+        resamples: int = 1000,
+        seed: int = 0,
+    ) -> "pandas.DataFrame":
+        """Each candidate's score less the winner's, or that of candidate `against`, with a paired interval.
+
+        The last row, "majority", always guesses the commonest class. Scores are pooled over the folds.
+        Intervals are for one pair at a time, and flatter a winner that was chosen among many.
+        """
+        require_options(level, resamples, seed)
+        index = (
+            self._one_winner("compare") if against is None else _index("candidate", against, len(self.grid))
+        )
+        if self.failed[index].any():
+            raise ValueError(f"candidate {index} failed, so nothing can be compared against it")
+        pooled = OutOfFold(self._outcomes, ~self.failed.any(1), resamples, seed)
+        columns = pooled.differences(self._metric(metric), index, level)
+        table = self._with_settings(columns, np.append(np.arange(len(self.grid)), -1))
+        return table.rename(index={len(self.grid): "majority"})
+
+    def test(
+        self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
+    ) -> Estimate:
+        """With `folds=jc.split(y)`: what `refit()` scores on the test part, with an interval."""
+        require_options(level, resamples, seed)
+        test, data, measure = self._setup.test, self._setup.prepared.data, self._metric(metric)
+        if test is None or not len(test.rows):
+            raise ValueError("there are no test rows; pass folds=jc.split(y), or use refit().evaluate(X, y)")
+        rows = scored(np.asarray(data.y)[test.rows], test.weight, test.rows, data.group)
+        fitted, remarks = self._refit()
+        notes.warn(remarks)
+        return on_test_rows(measure, fitted._scores_of(data.X, test.rows), rows, level, resamples, seed)
+
+    def _held_out(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The winner's out-of-fold scores, with their labels and weights."""
+        if self._setup.prepared.targets is not None:
+            raise ValueError(f"{name}() needs one label a row")
+        table = self._outcomes.job.held_out
+        live = table.weight > 0
+        return self._outcomes.scores(self.best_index)[live], table.y[live], table.weight[live]
+
+    def error_coverage(self) -> "pandas.DataFrame":
+        """For each threshold of confidence: the share of held-out rows that reach it, and their error."""
+        return confidence.error_coverage(*self._held_out("error_coverage"))
+
+    def conformal(self, level: float = 0.9) -> confidence.Conformal:
+        """Prediction sets for `refit()`, from the out-of-fold scores. Their coverage is close, not proven."""
+        held_out, table = self._held_out("conformal"), self._outcomes.job.held_out
+        fitted, remarks = self._refit()
+        notes.warn(remarks)
+        return confidence.conformal(fitted, *held_out, len(np.unique(table.rows[table.weight > 0])), level)
+
+    def _refit(self) -> tuple[Classifier, list[str]]:
+        job, setup = self._outcomes.job, self._setup
+        return fit_prepared(
+            self.best_model, setup.prepared, job.seed, job.class_factors, job.balanced, setup.precomputed
+        )
+
+    def refit(self) -> Classifier:
+        """Fit the chosen model to all rows but a Split's test part, with the same weights and seed."""
+        fitted, remarks = self._refit()
         notes.warn(remarks)
         return fitted
 

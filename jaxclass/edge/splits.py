@@ -1,14 +1,15 @@
 """Every way of saying `folds=`, turned into checked Folds."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import ALWAYS_TRAINS, UNUSED, Folds, kfold, require_count
-from jaxclass.edge.inputs import ranks
+from jaxclass.edge.inputs import count_rows, ranks, row_weights
+from jaxclass.edge.partitions import Split
 from jaxclass.selection.held_out import HeldOut, held_out
 
 
@@ -21,12 +22,36 @@ def resolve_folds(folds: Any, data: Data, seed: int, repeats: int, X: Any) -> tu
     if made.ids.shape[1] != len(data.y):
         raise ValueError(f"the folds are for {made.ids.shape[1]} rows, but X has {len(data.y)}")
     if data.group is not None and not is_count:
-        _require_whole_groups(np.asarray(made.ids), np.asarray(data.group), np.asarray(data.weight) > 0)
+        require_whole_groups(made, data.group, data.weight)
     table = held_out(data, made)
     for counts, verb in ((table.scored_counts, "holds out"), (table.training_counts, "trains on")):
         if not table.sizes(counts).all():
             raise ValueError(f"fold {np.argmin(table.sizes(counts))} {verb} no row of positive weight")
     return jax.device_put(made), table
+
+
+class TestRows(NamedTuple):
+    rows: np.ndarray
+    weight: np.ndarray
+
+
+def set_aside(split: Split, y: Any, weights: Any, groups: Any) -> tuple[Folds, np.ndarray, TestRows]:
+    """The one fold of a Split, and weights under which its test rows do not exist."""
+    n, parts = count_rows(y), [np.asarray(part) for part in split]
+    if not all(part.ndim == 1 and _are_rows(part, n) for part in parts):
+        raise ValueError(f"a Split must be three lists of row numbers, from 0 to {n - 1}")
+    train, validation, test = (part.astype(int) for part in parts)
+    if (uses := np.bincount(np.concatenate([train, validation, test]), minlength=n)).max() > 1:
+        raise ValueError(f"the Split lists row {uses.argmax()} twice")
+    weight, folds = row_weights(weights, n), _from_splits([(train, validation)], n)
+    if groups is not None:
+        group = ranks("groups", groups, n)[1]
+        if len(torn := test[np.isin(group[test], group[np.concatenate([train, validation])])]):
+            raise ValueError(
+                f"test row {torn[0]} shares its group with other parts; use jc.split(y, groups=...)"
+            )
+    test = test[weight[test] > 0]
+    return folds, weight * (folds.ids[0] != UNUSED), TestRows(test, weight[test])
 
 
 def _given(folds: Any, data: Data, X: Any) -> Folds:
@@ -103,8 +128,9 @@ def _from_splits(splits: Any, n: int) -> Folds:
     return _folds(layers, repeat)
 
 
-def _require_whole_groups(ids: np.ndarray, group: np.ndarray, live: np.ndarray) -> None:
-    for layer in ids:
+def require_whole_groups(folds: Folds, group: Any, weight: Any) -> None:
+    group, live = np.asarray(group), np.asarray(weight) > 0
+    for layer in np.asarray(folds.ids):
         rows = np.flatnonzero(live & (layer != UNUSED))
         rows = rows[np.argsort(group[rows], kind="stable")]
         if (torn := (np.diff(group[rows]) == 0) & (np.diff(layer[rows]) != 0)).any():

@@ -11,7 +11,7 @@ from jaxclass.core.model import Model
 from jaxclass.core.targets import EachTarget
 from jaxclass.edge.tables import is_scipy
 from jaxclass.models.one_vs_rest import OneVsRest
-from jaxclass.selection.choice import choose
+from jaxclass.selection.choice import Simplicity, choose
 
 
 def label_matrix(y: Any, n: int) -> tuple[np.ndarray, np.ndarray] | None:
@@ -53,7 +53,7 @@ def lift(model: Model, factors: Any, balanced: bool) -> EachTarget:
 
 
 def choose_for_each(
-    losses: np.ndarray, eligible: np.ndarray, models: Sequence[Model], rule: str, repeats: int, joint: int
+    losses: np.ndarray, eligible: np.ndarray, simple: Simplicity, rule: str, repeats: int, joint: int
 ) -> np.ndarray:
     """Each target's winner, from `[candidates, folds, targets]`.
 
@@ -63,7 +63,7 @@ def choose_for_each(
     for target, each in enumerate(np.moveaxis(losses, 2, 0)):
         if (measured := ~np.isnan(each[eligible]).any(0)).any():
             usable = np.where(eligible[:, None], each[:, measured], np.nan)
-            winners[target] = choose(usable, models, rule, repeats)
+            winners[target] = choose(usable, simple, rule, repeats)
     return winners
 
 

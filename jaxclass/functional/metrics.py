@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxclass.core.folds import require_count
 from jaxclass.functional import losses, predictions
-from jaxclass.functional.decisions import maximum_a_posteriori
+from jaxclass.functional.decisions import confidence, maximum_a_posteriori
 from jaxclass.functional.objectives import empirical_risk
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "brier",
     "confusion_matrix",
     "error",
+    "error_coverage",
     "f1",
     "log_loss",
     "macro_f1",
@@ -220,6 +221,22 @@ def average_precision(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None 
         return empirical_risk(right / (right + wrong), positive)
 
     return _each_against_the_rest(area, *_rows(scores, y, weight))
+
+
+def error_coverage(
+    scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None
+) -> tuple[Float[Array, " n"], Float[Array, " n"], Float[Array, " n"]]:
+    """The rows' confidences from high to low; the share of rows that reach each; and the error on those.
+
+    >>> [column.tolist() for column in error_coverage(jnp.array([0.0, 99.0]), jnp.array([1, 1]))]
+    [[1.0, 0.0], [0.5, 1.0], [0.0, 0.5]]
+    """
+    scores, y, weight = _rows(scores, y, weight)
+    gap = confidence(predictions.posterior(scores))
+    answered = _weight_above(gap, weight, ties=True)
+    wrong = _weight_above(gap, weight * (maximum_a_posteriori(scores) != y), ties=True)
+    order = jnp.argsort(-gap)
+    return gap[order], answered[order] / answered.max(), (wrong / answered)[order]
 
 
 def _weight_above(h: Float[Array, " n"], weight: Float[Array, " n"], ties: bool) -> Float[Array, " n"]:

@@ -14,8 +14,10 @@ from jaxclass.core.settings import number
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, as_view
 from jaxclass.functional import predictions
+from jaxclass.solvers.lanes import as_lane
+from jaxclass.solvers.nearby import Anchor, minimize_nearby
 from jaxclass.solvers.preconditioner import is_wide
-from jaxclass.solvers.problem import Loss, Problem
+from jaxclass.solvers.problem import Loss, Problem, Solution, starting_at
 from jaxclass.solvers.smooth import minimize
 
 TOLERANCE = 2e-5  # Of an estimate of the gap.
@@ -98,14 +100,22 @@ def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
 
 @functools.partial(jax.jit, static_argnames="loss")
 def fit_hyperplanes(
-    model: Any, loss: Loss, args: Any, data: Data, start: Hyperplanes | None
+    model: Any, loss: Loss, args: Any, data: Data, start: Hyperplanes | Anchor | None
 ) -> tuple[Hyperplanes, Info]:
     """Minimize the mean of a smooth loss, plus the penalties of `model`."""
+    if isinstance(start, Anchor):
+        posed = pose(model, args, data, None)
+        inputs = (posed.X, start), posed.problem, starting_at(posed.guess)
+        return report(posed, as_lane(minimize_nearby, loss, *inputs))
     posed = pose(model, args, data, start)
     problem = posed.problem
     if problem.l1 is None and is_wide(posed.X, problem.row_scale):
         problem = problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
-    solution = minimize(loss, posed.X, problem, posed.guess)
+    return report(posed, minimize(loss, posed.X, problem, posed.guess))
+
+
+def report(posed: Posed, solution: Solution) -> tuple[Hyperplanes, Info]:
+    problem = posed.problem
     sound = jnp.isfinite(solution.objective) & jnp.isfinite(solution.theta).all() & (problem.l2 >= 0)
     sound = sound if problem.l1 is None else sound & (problem.l1 >= 0)
     return posed.hyperplanes(solution.theta), Info(

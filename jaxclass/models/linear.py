@@ -15,6 +15,8 @@ from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.model import Info, call_traced, cannot_be_traced, model, path, static
 from jaxclass.functional import losses
 from jaxclass.models.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
+from jaxclass.models.left_out import Smooth
+from jaxclass.solvers.problem import Loss
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +47,7 @@ class _ExampleLoss:
 
 
 @model
-class Linear:
+class Linear(Smooth):
     loss: Callable[..., Array] = static()
     fixed: tuple[tuple[str, Any], ...] = static()
     traced: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -54,15 +56,21 @@ class Linear:
     tolerance: ArrayLike = TOLERANCE
     max_iterations: ArrayLike = 1000
 
-    def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
+    @property
+    def _convex(self) -> bool:
+        return self.loss in (losses.logistic, losses.squared_hinge, losses.exponential)
+
+    def _loss(self, data: Data) -> tuple[Loss, Any]:
         require_one_label(data, "linear")
         if data.n_classes != 2:
             raise ValueError(
                 f"linear() separates two classes, but the labels have {data.n_classes}; "
                 "wrap it: jc.one_vs_rest(jc.linear(...))"
             )
-        args = jnp.where(data.y == 1, 1.0, -1.0), self.traced
-        return fit_hyperplanes(self, _ExampleLoss(self.loss, self.fixed), args, data, start)
+        return _ExampleLoss(self.loss, self.fixed), (jnp.where(data.y == 1, 1.0, -1.0), self.traced)
+
+    def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
+        return fit_hyperplanes(self, *self._loss(data), data, start)
 
     def apply(self, params: Hyperplanes, X: Any) -> Float[Array, "n 2"]:
         return params.scores(X)

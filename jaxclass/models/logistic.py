@@ -11,6 +11,8 @@ from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.model import Info, model, path
 from jaxclass.functional import losses
 from jaxclass.models.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
+from jaxclass.models.left_out import Smooth
+from jaxclass.solvers.problem import Loss
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,20 +40,23 @@ class _SoftmaxLoss:
 
 
 @model
-class Logistic:
+class Logistic(Smooth):
     l2: ArrayLike = path(1e-4)
     l1: ArrayLike | None = path(None)
     tolerance: ArrayLike = TOLERANCE
     max_iterations: ArrayLike = 1000
 
-    def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
+    def _loss(self, data: Data) -> tuple[Loss, Any]:
         require_one_label(data, "logistic")
         if data.n_classes == 2:
-            return fit_hyperplanes(self, _LogLoss(), jnp.where(data.y == 1, 1.0, -1.0), data, start)
+            return _LogLoss(), jnp.where(data.y == 1, 1.0, -1.0)
         present = data.class_totals() > 0
         # A row of weight 0 may have a label that no other row has; its loss must still be finite.
         y = jnp.where(data.weight > 0, data.y, jnp.argmax(present))
-        return fit_hyperplanes(self, _SoftmaxLoss(), (y, present), data, start)
+        return _SoftmaxLoss(), (y, present)
+
+    def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
+        return fit_hyperplanes(self, *self._loss(data), data, start)
 
     def apply(self, params: Hyperplanes, X: Any) -> Float[Array, "n classes"]:
         return params.scores(X)

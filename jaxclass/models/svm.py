@@ -96,6 +96,8 @@ class Svm:
     tolerance: ArrayLike = PROVEN_TOLERANCE
     max_iterations: ArrayLike = 5000
 
+    _turns_with_X = True
+
     def fit(self, data: Data, key: Array, start: Margins | None = None) -> tuple[Margins, Info]:
         fit_two = _fit_squared if self.squared else functools.partial(_fit_hinge, hard=False)
         return _against_the_rest(functools.partial(fit_two, self), data, start)

@@ -30,6 +30,11 @@ class Family:
     dtypes: list[np.dtype]
     staged: bool  # Its paths are counts of stages, so one fit serves a whole run.
 
+    def model(self, candidate: int) -> Any:
+        """A candidate's Model, in the structure that all share."""
+        leaves = zip(self.leaves[candidate], self.dtypes, strict=True)
+        return jax.tree.unflatten(self.layout.structure, [np.asarray(leaf, dtype) for leaf, dtype in leaves])
+
     def stacked(self, tile: np.ndarray) -> list[np.ndarray]:
         """The leaves for a `[runs, steps]` array of candidates, of length 1 where they do not vary."""
         picks = {"constant": tile[:1, :1], "run": tile[:, :1], "path": tile}

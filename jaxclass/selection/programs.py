@@ -1,4 +1,4 @@
-"""The two pure programs of a tile. Its lanes have the axes [runs, folds, path steps]."""
+"""The pure programs of a tile. Its lanes have the axes [runs, folds, path steps]."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclass.core.chain import Chain, up_to_last
 from jaxclass.core.data import Data, weigh_classes
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model, fit_from
-from jaxclass.core.views import Affine
+from jaxclass.core.views import Affine, as_view
 from jaxclass.functional.predictions import floor_absent
 from jaxclass.selection.compiling import host_program
 from jaxclass.selection.families import Layout
+from jaxclass.selection.scoring import measure_one
 from jaxclass.selection.sharing import sparing_vmap
 
 
@@ -97,6 +99,31 @@ def fit_tile(
     return _over_lanes(layout, shape, per_fold, leaves, numbers, start)
 
 
+@host_program("layout", "shape", "balanced", "most")
+def anchor_tile(
+    leaves: list[Array],
+    data: Data,
+    class_factors: Array | None,
+    *,
+    layout: Layout,
+    shape: tuple[int, int, int],
+    balanced: bool,
+    most: int,
+) -> Any:
+    """Each candidate's start for folds that lack only a few rows, or None if the model offers none."""
+    data = weigh_classes(data.replace(X=as_view(data.X)), class_factors, balanced)
+
+    def start(model: Model, _: None) -> Any:
+        maps, last, features = up_to_last(model, data, jax.random.key(0))
+        # Folds may scale the one X as they like, but with other features the anchor would mean nothing.
+        if not isinstance(features.X, Affine) or features.X.base is not data.X.base:
+            return None
+        anchor = last._anchor(features, most)
+        return (*[None] * len(maps), anchor) if isinstance(model, Chain) else anchor
+
+    return _over_lanes(layout, (shape[0], 1, shape[2]), lambda _: start, leaves, None, None)
+
+
 @host_program("layout", "shape", "row_shape")
 def score_tile(
     leaves: list[Array],
@@ -116,3 +143,11 @@ def score_tile(
         return lambda model, params: class_scores(model, params, block, row_shape, fold[1])
 
     return _over_lanes(layout, shape, per_fold, leaves, (rows, present), params)
+
+
+@host_program("function")
+def training_score(model: Model, params: Any, data: Data, folds: Folds, fold: Array, function: Any) -> Array:
+    """A metric of one lane on its own training rows."""
+    training = data.replace(weight=data.weight * folds.training(fold))
+    scores = class_scores(model, params, data.X, score_shape(data), training.class_totals() > 0)
+    return measure_one(function, scores, data.y, training.weight)

@@ -59,16 +59,24 @@ def as_metric(metric: Any, shape: tuple[int, ...]) -> Metric:
 
 
 @functools.cache
+def for_each_column(metric: Metric) -> Metric:
+    """The metric of each column of y alone, as a vector."""
+    return metric._replace(function=jax.vmap(metric.function, (1, 1, None)))
+
+
 def for_each_target(metric: Metric) -> Metric:
-    """The metric of each target alone, as a vector. Micro- and macro-F1 are then plain F1."""
-    function = metrics.f1 if metric.name.endswith("cro_f1") else metric.function
-    return metric._replace(function=jax.vmap(function, (1, 1, None)))
+    """`for_each_column`, where micro- and macro-F1 are plain F1."""
+    return for_each_column(metric._replace(function=metrics.f1) if metric.name.endswith("cro_f1") else metric)
+
+
+def measure_one(function: Callable[..., Array], scores: Array, y: Array, weight: Array) -> Array:
+    """A metric that never sees the scores of rows of weight 0."""
+    return function(jnp.where(jnp.expand_dims(weight, range(1, scores.ndim)) > 0, scores, 0), y, weight)
 
 
 @host_program("functions")
 def _measure(scores: Array, y: Array, weight: Array, functions: tuple[Callable[..., Array], ...]) -> Array:
-    scores = jnp.where(jnp.expand_dims(weight, range(2, scores.ndim)) > 0, scores, 0)
-    return jnp.stack([jax.vmap(function)(scores, y, weight) for function in functions])
+    return jnp.stack([jax.vmap(functools.partial(measure_one, f))(scores, y, weight) for f in functions])
 
 
 def prepare_to_measure(chosen: list[Metric], table: HeldOut) -> None:

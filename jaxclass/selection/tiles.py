@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxclass.core.chain import Chain
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
-from jaxclass.core.model import Info, Tiling, all_models, inner_models, takes_start
+from jaxclass.core.model import Info, Tiling, all_models, can_warm_start
 from jaxclass.core.rows import Streamed
 from jaxclass.core.views import is_sparse
 from jaxclass.selection.compiling import compile_aside, working_bytes
 from jaxclass.selection.families import Family
 from jaxclass.selection.held_out import HeldOut
-from jaxclass.selection.programs import fit_tile, score_shape, score_tile
+from jaxclass.selection.programs import anchor_tile, fit_tile, score_shape, score_tile
 from jaxclass.selection.threads import cores, in_threads
 
 _MAX_FOLDS = 256
@@ -98,10 +99,14 @@ def _padded(items: Any, first: int, size: int) -> list[Any]:
     return [items[min(index, len(items) - 1)] for index in range(first, first + size)]
 
 
-def _can_warm_start(tree: Any) -> bool:
-    """Whether some model in `tree` that wraps no other takes a start."""
-    inner = inner_models(tree)
-    return takes_start(tree) and (not inner or any(map(_can_warm_start, inner)))
+def _anchored_size(job: Job, model: Any) -> int:
+    """The most coefficients for which every fold's fit is close to the fit to all rows, or 0."""
+    last = model.steps[-1] if isinstance(model, Chain) else model
+    if not hasattr(last, "_anchor") or job.data.X.ndim != 2:
+        return 0
+    rows = np.count_nonzero(job.data.weight)
+    dropped = rows - job.held_out.sizes(job.held_out.training_counts).min()
+    return int(rows // (10 * dropped)) if rows > 50 * dropped > 0 else 0
 
 
 class Tiles:
@@ -109,8 +114,8 @@ class Tiles:
 
     def __init__(self, job: Job, family: Family) -> None:
         self.job, self.family = job, family
-        self._model = jax.tree.unflatten(family.layout.structure, family.leaves[family.runs[0][0]])
-        self._no_guess, self._workers = None, 1
+        self._model = family.model(family.runs[0][0])
+        self._no_guess, self._anchor, self._workers = None, None, 1
         lanes, shared_bytes, whole_fits = _tiling(job, family, self._model)
         while True:
             self.shape = _shape(family, len(job.folds), lanes, whole_fits)
@@ -119,7 +124,8 @@ class Tiles:
             needed, lanes = self._compile() - (0 if job.strict else shared_bytes), math.prod(self.shape)
             fits = lanes // (self.shape.steps if family.staged else 1)
             if needed <= job.max_bytes or (fits == 1 and not job.strict):
-                if whole_fits and needed and self._no_guess is None and jax.default_backend() == "cpu":
+                self.needed, apart = max(needed, 1), whole_fits or self._anchor is not None
+                if apart and needed and self._no_guess is None and jax.default_backend() == "cpu":
                     self._workers = max(min(cores(), job.max_bytes // needed), 1)
                 return
             if lanes == 1:
@@ -144,10 +150,21 @@ class Tiles:
             traced = fit_tile.suited_to(self._model).trace(
                 *self._fit_inputs(leaves, numbers, start), balanced=self.job.balanced, **static
             )
-            return traced, jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), traced.out_info[0])
+            return traced, _shapes(traced.out_info[0])
 
-        (fitting, params), self._no_guess = trace_fit(None), None
-        if len(family.runs[0]) > steps and not family.staged and _can_warm_start(self._model):
+        start, self._no_guess, self._anchor = None, None, None
+        if most := _anchored_size(self.job, self._model):
+            inputs = leaves, self.job.data, self.job.class_factors
+            anchoring = anchor_tile.trace(*inputs, balanced=self.job.balanced, most=most, **static)
+            if jax.tree.leaves(anchoring.out_info):
+                start, self._anchor = _shapes(anchoring.out_info), compile_aside(anchoring)
+        fitting, params = trace_fit(start)
+        if (
+            start is None
+            and len(family.runs[0]) > steps
+            and not family.staged
+            and can_warm_start(self._model)
+        ):
             self._no_guess = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
             fitting, params = trace_fit(self._no_guess)
         inputs = self._score_inputs(leaves, params, numbers, 0)
@@ -177,8 +194,9 @@ class Tiles:
     def outcomes(self, containing: int | None = None) -> Iterator[Outcome]:
         """Run every tile, or only those on the way to one candidate."""
         steps, folds = self.shape.steps, range(0, len(self.job.folds), self.shape.folds)
-        tasks = ((tile, fold, None) for *_, tile in self._tiles(containing) for fold in folds)
-        ahead = in_threads(self._run, tasks, self._workers) if self._workers > 1 else None
+        anchored = ((tile, self._anchor_of(tile)) for *_, tile in self._tiles(containing))
+        tasks = ((tile, fold, anchor) for tile, anchor in anchored for fold in folds)
+        ahead = in_threads(self._run, tasks, self._workers) if self._workers > 1 or self._anchor else None
         trail: list[tuple[np.ndarray, Any]] = []
         for paths, first, tile in self._tiles(containing):
             positions, trail = np.vectorize(self.family.position)(tile), trail if first else []
@@ -194,12 +212,17 @@ class Tiles:
                     lanes = functools.partial(_candidate, run, step, len(self.job.folds))
                     yield Outcome(candidate, *jax.tree.map(lanes, results))
 
+    def _anchor_of(self, tile: np.ndarray) -> Any:
+        inputs = self.family.stacked(tile), self.job.data, self.job.class_factors
+        return None if self._anchor is None else self._anchor.result()(*inputs)
+
     def _run(self, tile: np.ndarray, first_fold: int, start: Any) -> tuple[Any, Info, np.ndarray]:
         """Parameters, Info and held-out scores of some candidates, on as many folds as a tile has."""
         leaves, table, count = self.family.stacked(tile), self.job.held_out, len(self.job.folds)
         numbers = np.array(_padded(range(count), first_fold, self.shape.folds), np.int32)
         guess = start if start is None or self.shape.folds == count else _take(start, 1, numbers)
-        guess = self._no_guess if guess is None else jax.tree.map(_cut_like, guess, self._no_guess)
+        if self._no_guess is not None:
+            guess = self._no_guess if guess is None else jax.tree.map(_cut_like, guess, self._no_guess)
         params, info = self._fit(*self._fit_inputs(leaves, numbers, guess))
         blocks = [
             np.asarray(self._score(*self._score_inputs(leaves, params, numbers, row)))
@@ -212,6 +235,10 @@ class Tiles:
             return parts[0]
         whole = [part.repeat(self.shape.folds // part.shape[1], axis=1) for part in parts]
         return np.concatenate(whole, axis=1)[:, : len(self.job.folds)]
+
+
+def _shapes(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
 
 
 def _take(tree: Any, axis: int, index: Any) -> Any:

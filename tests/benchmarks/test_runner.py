@@ -34,7 +34,7 @@ def test_peers_solve_the_same_problem(peer, loss):
 
 @pytest.mark.parametrize("start", [1e-2, 1e-8])
 def test_a_peer_gets_the_loosest_tolerance_that_passes(start):
-    best = tuning._loosest(start, 1e-4, lambda tolerance: {"gap": 3 * tolerance, "seconds": 1 / tolerance})
+    best = tuning.loosest(start, 1e-4, lambda tolerance: {"gap": 3 * tolerance, "seconds": 1 / tolerance})
     assert best["tolerance"] == 2e-5
 
 

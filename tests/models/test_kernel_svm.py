@@ -60,7 +60,7 @@ def test_folds_classes_and_penalties_share_one_gram_matrix_and_one_X():
         h = np.column_stack([peer.decision_function(X[~rows]) for peer in peers])
         np.testing.assert_allclose(cv.out_of_fold(index)[~rows], jc.predictions.posterior(h), atol=5e-3)
         assert rows[np.asarray(cv.params(index, 3).support)].all()
-    assert cv._outcomes[0].params.rows.base.strides[0] == 0
+    assert cv._outcomes.whole(0).params.rows.base.strides[0] == 0
     assert Tiles(cv._outcomes.job, cv._outcomes._families[0]).shape == (1, 5, 4)
 
 

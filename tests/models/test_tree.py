@@ -59,7 +59,7 @@ def test_a_depth_path_is_one_fit_that_equals_separate_ones():
             cv.out_of_fold(candidate)[held_out], alone.predict_proba(X[held_out]), atol=1e-6
         )
         np.testing.assert_array_equal(cv.params(candidate, 1).left, alone.params.left)
-    assert np.shares_memory(cv._outcomes[0].params.left, cv._outcomes[3].params.left)
+    assert np.shares_memory(cv._outcomes.whole(0).params.left, cv._outcomes.whole(3).params.left)
     with compilations() as events:
         jc.cross_validate(jc.grid(jc.tree, depth=[7, 30, None, 9]), X, y, seed=1)
     assert not events

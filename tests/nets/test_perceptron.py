@@ -105,8 +105,8 @@ def test_bytes_stay_bytes_and_a_memory_map_gives_the_same_model(tmp_path):
     model = jc.mlp(8, epochs=3, batch=32, preprocess=jc.images.normalize, augment=jc.images.random_flip)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     whole, streamed = (jc.cross_validate(model, rows, Y, 2) for rows in (pixels, mapped))
-    assert whole._prepared.data.X.dtype == np.uint8
-    assert not jax.tree.leaves(streamed._prepared.data.X)
+    assert whole._setup.prepared.data.X.dtype == np.uint8
+    assert not jax.tree.leaves(streamed._setup.prepared.data.X)
     np.testing.assert_allclose(streamed.out_of_fold(), whole.out_of_fold(), atol=1e-5)
     np.testing.assert_allclose(
         streamed.refit().predict_proba(mapped), whole.refit().predict_proba(pixels), atol=1e-5

@@ -1,12 +1,12 @@
 import numpy as np
 
-from jaxclass.selection.choice import choose
+from jaxclass.selection.choice import choose, simplicity
 from tests.support import Threshold
 
 
 def pick(losses, penalties=None, rule="best"):
     models = [Threshold(penalty=penalty) for penalty in penalties or [0.0] * len(losses)]
-    return choose(np.array(losses, float).reshape(len(losses), -1), models, rule, repeats=1)
+    return choose(np.array(losses, float).reshape(len(losses), -1), simplicity(models), rule, repeats=1)
 
 
 def test_nan_never_wins():

@@ -1,0 +1,98 @@
+"""From the arguments that all kinds of cross-validation share to a checked Job."""
+
+import dataclasses
+import numbers
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxclass.core.folds import Folds, require_count, require_seed
+from jaxclass.core.model import Model, all_models
+from jaxclass.core.views import is_sparse
+from jaxclass.edge.inputs import Prepared, class_factors, prepare
+from jaxclass.edge.partitions import Split
+from jaxclass.edge.precomputing import Precomputed, precompute
+from jaxclass.edge.scores import is_pooled, require_defined
+from jaxclass.edge.splits import TestRows, require_whole_groups, resolve_folds, set_aside
+from jaxclass.selection.choice import RULES
+from jaxclass.selection.grid import Grid
+from jaxclass.selection.held_out import held_out
+from jaxclass.selection.programs import score_shape
+from jaxclass.selection.scoring import Metric, as_metric
+from jaxclass.selection.tiles import Job
+from jaxclass.selection.tuned import Tuned
+
+_DEFAULT_BYTES = 512 * 2**20
+
+
+class Setup(NamedTuple):
+    grid: Grid
+    models: list[Model]  # Those of the grid, less any feature maps that were run beforehand.
+    job: Job
+    metric: Metric
+    pooled: bool | None
+    rule: str
+    prepared: Prepared
+    precomputed: Precomputed
+    test: TestRows | None
+
+    def on(self, folds: Folds) -> "Setup":
+        table = held_out(self.job.data, folds)
+        return self._replace(job=dataclasses.replace(self.job, folds=jax.device_put(folds), held_out=table))
+
+
+def set_up(
+    grid: Grid,
+    X: Any,
+    y: Any,
+    folds: Any,
+    seed: int,
+    *,
+    weights: Any,
+    class_weight: Any,
+    metric: Any,
+    groups: Any = None,
+    repeats: int = 1,
+    pooled: bool | None = None,
+    rule: str = "best",
+    max_bytes: float | None = None,
+    max_lanes: int | None = None,
+) -> Setup:
+    _check_options(seed, rule, max_bytes, max_lanes)
+    test = None
+    if isinstance(folds, Split):
+        folds, weights, test = set_aside(folds, y, weights, groups)
+    prepared = prepare(X, y, weights, groups, grid.models)
+    data, models = prepared.data, grid.models
+    factors, balanced = class_factors(class_weight, prepared.classes)
+    folds, table = resolve_folds(folds, data, seed, repeats, X)
+    chooser = as_metric(metric, score_shape(data))
+    require_defined(chooser, table, is_pooled(chooser, table, pooled), prepared.classes)
+    if rule == "one_se" and (len(folds.ids) if is_pooled(chooser, table, pooled) else len(folds)) < 2:
+        raise ValueError('rule="one_se" needs the spread of several scores, but these folds give only one')
+    if data.group is not None:
+        for inner in (inner for model in models for inner in all_models(model)):
+            if isinstance(inner, Tuned) and inner.folds is not None:
+                require_whole_groups(inner.folds, data.group, data.weight)
+
+    precomputed = precompute(models, data.X)
+    if precomputed.maps:
+        models = [precomputed.shorten(model, data)[0] for model in models]
+        data = data.replace(X=precomputed.features)
+        table = held_out(data, folds)
+
+    stored = sum(leaf.nbytes for leaf in jax.tree.leaves(data.X))  # A sparse X is stored twice.
+    budget = int(max_bytes or max(_DEFAULT_BYTES, stored // 2 if is_sparse(data.X) else 2 * stored))
+    job = Job(data, folds, table, seed, factors, balanced, budget, max_bytes is not None, max_lanes)
+    return Setup(grid, models, job, chooser, pooled, rule, prepared, precomputed, test)
+
+
+def _check_options(seed: Any, rule: Any, max_bytes: Any, max_lanes: Any) -> None:
+    require_seed(seed)
+    if rule not in RULES:
+        raise ValueError(f'rule must be "best" or "one_se", but is {rule!r}')
+    if max_bytes is not None and not (isinstance(max_bytes, numbers.Real) and 1 <= float(max_bytes) < np.inf):
+        raise ValueError(f"max_bytes must be a positive number of bytes, such as 2e9, but is {max_bytes!r}")
+    if max_lanes is not None:
+        require_count("max_lanes", max_lanes, 1)

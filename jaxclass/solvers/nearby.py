@@ -1,0 +1,102 @@
+"""Solve problems that each lack a few rows of one that is solved already, the anchor.
+
+Lanes take Newton steps with the anchor's Hessian. The anchor has seen their held-out rows, so a lane may
+stop only once its own gradient proves those rows' margins settled. That proof needs the lane's Hessian to
+be most of the anchor's; any other lane is solved from nothing.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclass.solvers.batch import batch
+from jaxclass.solvers.conjugate import minimize_lanes
+from jaxclass.solvers.leverage import bowl
+from jaxclass.solvers.problem import Loss, Problem, Solution, per_coefficient, project
+
+T = TypeVar("T")
+
+TIGHT = 1e-10  # The tolerance at which a held-out margin has about four digits.
+_MOST_LOST = 0.4  # Of the anchor's curvature, in any direction.
+_SLOWEST = 0.3  # Each decrement must be under this share of the last.
+_MARGIN_ERROR = 25  # Times the tolerance.
+_BLOCK = 32
+
+
+class Anchor(NamedTuple):
+    """In the units of a Batch, which no lane's scale changes."""
+
+    theta: Float[Array, "outputs d+1"]
+    whitener: Float[Array, "all outputs d+1"]
+    weight: Float[Array, " n"]
+    penalty: Float[Array, " d"]
+    leverage: Float[Array, " n"]  # At least the share of curvature that goes with the row.
+    reach: Float[Array, " n"]  # The square of how far a step of decrement 1 can move the row's margins.
+
+
+def anchor(loss: Loss, X: Array, problem: Problem, solution: Solution) -> Anchor:
+    whitener, reach, bend, _ = bowl(loss, X * problem.scale, problem, solution.theta)
+    scale = per_coefficient(problem.scale, 1)
+    return Anchor(
+        solution.theta * scale,
+        whitener * scale,
+        problem.weight,
+        problem.l2 / problem.scale**2,
+        jnp.where(solution.converged, jnp.sum(reach * bend, (1, 2)), jnp.nan),
+        jnp.trace(reach, axis1=1, axis2=2),
+    )
+
+
+class _Progress(NamedTuple):
+    solution: Solution
+    decrement: Array
+
+
+def minimize_nearby(loss: Loss, shared: tuple[Array, Anchor], problem: Problem, start: Solution) -> Solution:
+    X, near = shared
+    whitener, eps = near.whitener.reshape(len(near.whitener), -1), jnp.finfo(X.dtype).eps
+    kept = problem.weight / jnp.where(near.weight > 0, near.weight, 1)
+    eased = jnp.where(near.penalty > 0, 1 - problem.l2[:, None] / problem.scale**2 / near.penalty, 0)
+    lost = jnp.maximum(1 - kept, 0) @ near.leverage + jnp.maximum(eased.max(-1), 0)
+    reach = (problem.weight == 0).astype(X.dtype) @ near.reach
+
+    def step(inputs: tuple[Problem, Array], state: _Progress) -> tuple[_Progress, Array]:
+        (part, reach), before = inputs, state.solution
+        lanes = batch(loss, X, part)
+        risk, residual = lanes.risk_and_residual(lanes.margins(before.theta))
+        whitened = lanes.gradient(before.theta, residual).reshape(len(risk), -1) @ whitener.T
+        decrement, newton = jnp.sum(whitened**2, -1), (whitened @ whitener).reshape(before.theta.shape)
+        value = risk + lanes.regularizer(before.theta) - decrement / 2
+        shrinking = decrement <= _SLOWEST * state.decrement
+        settled = decrement * reach <= jnp.maximum(_MARGIN_ERROR * part.tolerance, 1e3 * eps) ** 2
+        close = shrinking & settled & (decrement <= jnp.maximum(part.tolerance, eps) * value)
+        theta, steps = before.theta - project(newton, part.free), before.iterations + 1
+        after = _Progress(Solution(theta, value, steps, close, before.vanished), decrement)
+        return after, shrinking & ~close & (steps < part.max_iterations)
+
+    def afresh(part: Problem, state: Solution) -> tuple[Solution, Array]:
+        part = part._replace(tolerance=jnp.minimum(part.tolerance, TIGHT))
+        found = minimize_lanes(loss, X, part, jax.tree.map(jnp.zeros_like, state))
+        return found, jnp.zeros_like(found.converged)
+
+    begun = _Progress(start._replace(theta=start.theta + near.theta), jnp.full_like(reach, jnp.inf))
+    found = _in_turns(step, _BLOCK, (problem, reach), begun, lost <= _MOST_LOST).solution
+    scale = per_coefficient(problem.scale, 1)
+    found = found._replace(theta=jnp.where(scale == 0, 0, found.theta / scale))
+    return _in_turns(afresh, 1, problem, found, ~found.converged)
+
+
+def _in_turns(
+    advance: Callable[[Any, T], tuple[T, Array]], size: int, inputs: Any, state: T, active: Array
+) -> T:
+    """Advance `size` active lanes at a time until none is left, so that finished ones cost nothing."""
+
+    def turn(carried: tuple[T, Array]) -> tuple[T, Array]:
+        chosen = jnp.flatnonzero(carried[1], size=min(size, len(active)), fill_value=len(active))
+        results = advance(*jax.tree.map(lambda a: a.at[chosen].get(mode="clip"), (inputs, carried[0])))
+        return jax.tree.map(lambda a, new: a.at[chosen].set(new, mode="drop"), carried, results)
+
+    return jax.lax.while_loop(lambda carried: carried[1].any(), turn, (state, active))[0]

@@ -1,0 +1,44 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+from sklearn.calibration import _sigmoid_calibration
+
+import jaxclass as jc
+from tests.support import NearestMean, Threshold, blobs, scipy_minimum
+
+
+def test_platt_equals_scikit_learns_on_out_of_fold_scores():
+    X, y = blobs()
+    fitted, held_out = (
+        jc.fit(jc.calibrated(NearestMean(0.7)), X, y),
+        jc.cross_validate(NearestMean(0.7), X, y),
+    )
+    a, b = _sigmoid_calibration(np.diff(np.log(held_out.out_of_fold().astype(float)))[:, 0], y)
+    h = np.diff(held_out.refit().scores(X))[:, 0]
+    np.testing.assert_allclose(fitted.scores(X), np.column_stack([0 * h, -a * h - b]), atol=2e-3)
+
+
+def test_a_temperature_minimizes_the_log_loss_and_changes_no_prediction():
+    X, y = blobs(classes=3)
+    fitted, cv = (
+        jc.fit(jc.calibrated(NearestMean(0.7), "temperature"), X, y),
+        jc.cross_validate(NearestMean(0.7), X, y),
+    )
+    doubt = 1 / (np.bincount(y)[y, None] + 2)
+    target, logs = np.where(np.eye(3)[y], 1 - doubt, doubt / 2), np.log(cv.out_of_fold().astype(float))
+    best = scipy_minimum(lambda slope: -np.sum(target * log_softmax(slope * logs, 1)), 1)
+    assert fitted.params.slope == pytest.approx(best.x[0], rel=1e-3)
+    np.testing.assert_array_equal(fitted.predict(X), cv.refit().predict(X))
+
+
+def test_any_scale_of_scores_gives_the_same_posteriors_and_so_no_gradient():
+    X, _ = blobs()
+    y = X[:, 0] > 0  # Separable.
+    one, *others = (
+        jc.fit(jc.calibrated(Threshold(slope=s)), X, y).predict_proba(X) for s in (1.0, 1e-2, 1e3)
+    )
+    np.testing.assert_allclose(others, [one, one], atol=1e-3)
+    data = jc.data(*blobs())
+    slope = jax.grad(lambda s: jc.cv_loss(jc.calibrated(Threshold(slope=s)), data, jc.kfold(data, 3)))(2.0)
+    assert abs(slope) < 1e-4
