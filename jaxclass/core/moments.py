@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, multiply
 
-_BLOCK_ENTRIES = 2**16  # Each lane centres this much of X at a time.
+_BLOCK_ENTRIES = 2**12  # Each lane centres this much of X at a time,
+_WHOLE_ENTRIES = 2**15  # unless X is too small to be worth compiling a loop for.
 
 
 def sum_over_blocks(
@@ -38,9 +39,10 @@ def moments(X: Affine, weight: Float[Array, " n"]) -> tuple[Float[Array, " d"], 
         return rough, jnp.where(square - rough**2 > 100 * eps * square, square - rough**2, 0)
 
     def about_rough(rows: Array, share: Array) -> Array:
-        return multiply(share, jnp.stack([rows - rough, (rows - rough) ** 2]))
+        return jnp.stack([multiply(share, rows - rough), multiply(share, (rows - rough) ** 2)])
 
-    correction, square = sum_over_blocks(X.base, share, about_rough, max(_BLOCK_ENTRIES // X.shape[1], 16))
+    size = len(X) if X.base.size <= _WHOLE_ENTRIES else max(_BLOCK_ENTRIES // X.shape[1], 16)
+    correction, square = sum_over_blocks(X.base, share, about_rough, size)
     mean, variance = rough + correction, square - correction**2
     return mean, jnp.where(variance > (4 * eps * mean) ** 2, variance, 0)
 

@@ -18,7 +18,7 @@ from jaxclass.selection.held_out import held_out
 from jaxclass.selection.programs import class_scores, fit_checked
 from jaxclass.selection.scoring import Metric, measure
 from jaxclass.selection.sharing import sparing_vmap
-from jaxclass.selection.threads import cores, in_threads
+from jaxclass.selection.threads import in_threads
 from jaxclass.selection.tiles import Job, Tiles
 from jaxclass.selection.tuned import Tuned
 
@@ -115,11 +115,10 @@ def sweep(
 
     while True:
         try:
-            needed = tiles(0).needed
+            workers = tiles(0).side_by_side()
             break
         except MemoryError:
             size = max(size // 4, 1)
-    workers = max(min(cores(), job.max_bytes // needed), 1) if jax.default_backend() == "cpu" else 1
     for results in in_threads(run, ((first,) for first in range(0, len(labelings), size)), workers):
         yield from results
 

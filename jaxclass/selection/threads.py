@@ -1,6 +1,7 @@
 """Run compiled programs side by side, for those that cannot keep all of a CPU's cores busy alone."""
 
 import collections
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,8 +14,20 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def most_at_once(lowered: Any) -> int:
+    """How many runs of a program may be under way together."""
+    if jax.default_backend() != "cpu":
+        return 1
+    # There a batched LAPACK call waits in XLA's pool for others of that pool, so one thread must stay free.
+    waits = jax.__version_info__ < (0, 11, 2) and "lapack_" in lowered.as_text()
+    return max(cores() - waits, 1)
+
+
 def in_threads(function: Callable[..., Any], tasks: Iterable[tuple[Any, ...]], workers: int) -> Iterator[Any]:
     """`function(*task)` for each task, in order, working only a little ahead of the reader."""
+    if workers == 1:
+        yield from itertools.starmap(function, tasks)
+        return
     x64 = jax.config.read("jax_enable_x64")
 
     def call(task: tuple[Any, ...]) -> Any:

@@ -19,7 +19,7 @@ from jaxclass.selection.compiling import compile_aside, working_bytes
 from jaxclass.selection.families import Family
 from jaxclass.selection.held_out import HeldOut
 from jaxclass.selection.programs import anchor_tile, fit_tile, score_shape, score_tile
-from jaxclass.selection.threads import cores, in_threads
+from jaxclass.selection.threads import in_threads, most_at_once
 
 _MAX_FOLDS = 256
 
@@ -115,7 +115,7 @@ class Tiles:
     def __init__(self, job: Job, family: Family) -> None:
         self.job, self.family = job, family
         self._model = family.model(family.runs[0][0])
-        self._no_guess, self._anchor, self._workers = None, None, 1
+        self._no_guess, self._anchor = None, None
         lanes, shared_bytes, whole_fits = _tiling(job, family, self._model)
         while True:
             self.shape = _shape(family, len(job.folds), lanes, whole_fits)
@@ -124,9 +124,8 @@ class Tiles:
             needed, lanes = self._compile() - (0 if job.strict else shared_bytes), math.prod(self.shape)
             fits = lanes // (self.shape.steps if family.staged else 1)
             if needed <= job.max_bytes or (fits == 1 and not job.strict):
-                self.needed, apart = max(needed, 1), whole_fits or self._anchor is not None
-                if apart and needed and self._no_guess is None and jax.default_backend() == "cpu":
-                    self._workers = max(min(cores(), job.max_bytes // needed), 1)
+                self._needed, apart = max(needed, 1), whole_fits or self._anchor is not None
+                self._workers = self.side_by_side() if apart and needed and self._no_guess is None else 1
                 return
             if lanes == 1:
                 raise MemoryError(
@@ -135,6 +134,10 @@ class Tiles:
                 )
             least = lanes // fits if fits > 1 else 1
             lanes = max(least, min(lanes * 2 // 3, lanes * job.max_bytes // needed))
+
+    def side_by_side(self) -> int:
+        """How many such tiles can run at once."""
+        return max(min(most_at_once(self._lowered), self.job.max_bytes // self._needed), 1)
 
     def _compile(self) -> int:
         family, (runs, folds, steps) = self.family, self.shape
@@ -170,7 +173,8 @@ class Tiles:
         inputs = self._score_inputs(leaves, params, numbers, 0)
         scoring = score_tile.trace(*inputs, row_shape=score_shape(self.job.data), **static)
         compiling = compile_aside(scoring)
-        self._fit, self._score = fitting.lower().compile(), compiling.result()
+        self._lowered = fitting.lower()
+        self._fit, self._score = self._lowered.compile(), compiling.result()
         return max(working_bytes(fitting, self._fit), working_bytes(scoring, self._score))
 
     def _fit_inputs(self, leaves: Any, numbers: np.ndarray, start: Any) -> tuple[Any, ...]:
