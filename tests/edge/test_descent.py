@@ -19,8 +19,9 @@ def test_feature_penalties_solve_their_objective_in_the_original_units():
 
 @pytest.mark.filterwarnings("ignore:The best")
 def test_group_penalties_beat_any_single_one():
-    errors = honesty.penalties(repeats=1)
-    assert errors["by group"] < errors["best single l2"] - 0.02
+    errors = honesty.penalties(repeats=4)
+    assert errors["by group"] < errors["best single l2"]
+    assert errors["wins"] >= 0.75
 
 
 def test_it_reaches_the_minimum_of_a_fine_grid():
