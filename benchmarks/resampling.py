@@ -75,7 +75,7 @@ def leave_one_out(task: Task, runs: list[dict[str, Any]]) -> dict[str, Any]:
 class _Logistic(LogisticRegression):
     """C is 1 / l2, whatever the number of rows, so that the refit has the penalty that was chosen."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Any:
         return super().fit(X, y, np.full(len(y), 1 / len(y)))
 
 

@@ -25,7 +25,9 @@ from jaxclass.edge.partitions import Split, split, time_folds
 from jaxclass.edge.permutations import PermutationTest, permutation_test
 from jaxclass.edge.readers import read_cifar, read_idx, read_libsvm
 from jaxclass.edge.results import CrossValidation
+from jaxclass.edge.saving.loading import load
 from jaxclass.features.fixed_maps import feature_map, polynomial
+from jaxclass.features.impute import impute
 from jaxclass.features.kernel_maps import fourier, nystroem
 from jaxclass.features.pca import pca
 from jaxclass.features.select_best import select_best
@@ -98,11 +100,13 @@ __all__ = [
     "grid",
     "hard_margin_svm",
     "images",
+    "impute",
     "kernel_svm",
     "kernels",
     "kfold",
     "learning_curve",
     "linear",
+    "load",
     "logistic",
     "losses",
     "metrics",
@@ -154,7 +158,9 @@ for _module in (
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """`mlp` and `net` import optax and flax, so they load when they are first used."""
+    """These import optax, flax or scikit-learn, so they load when they are first used."""
+    if name == "sklearn":
+        return _importlib.import_module(f"{__name__}.sklearn")
     if (file := {"mlp": "perceptron", "net": "modules"}.get(name)) is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(_importlib.import_module(f"{__name__}.nets.{file}"), name)

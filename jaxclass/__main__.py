@@ -1,4 +1,4 @@
-from jaxclass.edge.cli import main
+from jaxclass.edge.command.main import main
 
 if __name__ == "__main__":
     main()

@@ -226,7 +226,7 @@ def _check_missing_class(case: _Case) -> None:
 
 def _check_predictions(case: _Case, prepared: Prepared) -> None:
     scores, params, info = _fit_and_apply(case.model, case.data, case.data.X, _key())
-    features = dataclasses.replace(prepared.features, words=None)
+    features = dataclasses.replace(prepared.features, words=None, schema=None)
     classifier = Classifier(case.model, compact(params), info, prepared.classes, None, features, None)
     X = np.asarray(case.data.X, float)
     case.require_same(classifier.scores(X), scores, "predict_proba is the softmax of `apply`")

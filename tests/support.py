@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 import scipy.sparse
@@ -196,3 +197,17 @@ def grouped(count=6, size=4):
     """Rows for Spy: each group has one label, which the second feature gives away."""
     groups = np.arange(count * size) // size
     return np.column_stack([groups, groups % 2 - 0.5]), groups % 2, groups
+
+
+def messy(n=90, seed=0):
+    """A table with every kind of column, and labels that depend on its size and colour."""
+    random = np.random.default_rng(seed)
+    size, colour = random.normal(50, 10, n).round(1), random.choice(["red", "green", "blue"], n)
+    y = np.where((size - 50) / 5 + 2 * (colour == "red") + random.normal(size=n) > 1, "yes", "no")
+    columns = {
+        "size": np.where(np.arange(n) % 9 == 4, np.nan, size),
+        "colour": np.where(np.arange(n) % 11 == 5, None, colour),
+        "member": random.random(n) < 0.5,
+        "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(300, size=n), "D"),
+    }
+    return pd.DataFrame(columns), pd.Series(y, name="bought")

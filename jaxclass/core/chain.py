@@ -45,6 +45,14 @@ class Chain:
         return X
 
 
+def steps_of(whole: Model, params: Any = None) -> list[tuple[Any, Any]]:
+    """Each step with its parameters, through chains within chains."""
+    if not isinstance(whole, Chain):
+        return [(whole, params)]
+    pairs = zip(whole.steps, params or [None] * len(whole.steps), strict=True)
+    return [step for pair in pairs for step in steps_of(*pair)]
+
+
 def up_to_last(whole: Model, data: Data, key: Array) -> tuple[tuple[Any, ...], Any, Data]:
     """The parameters of any feature maps, the model after them, and the data that it would be given."""
     if not isinstance(whole, Chain) or len(whole.steps) == 1:

@@ -1,6 +1,7 @@
 """One model fitted to all rows, taking the user's X and giving the user's labels."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,11 @@ from jax import Array
 
 from jaxclass.core.data import Data, weigh_classes
 from jaxclass.core.folds import require_count, require_seed
-from jaxclass.core.model import Info, Model, require_model, takes_missing
+from jaxclass.core.model import Info, Model, require_model
 from jaxclass.core.settings import number
 from jaxclass.core.views import is_sparse
-from jaxclass.edge import confidence, notes, tree_pictures, tree_reading
+from jaxclass.edge import confidence, notes, summaries, tree_reading
+from jaxclass.edge.coefficients import coefficients, named
 from jaxclass.edge.compacting import compact
 from jaxclass.edge.confidence import Conformal
 from jaxclass.edge.estimates import Estimate, on_test_rows, require_options
@@ -24,16 +26,19 @@ from jaxclass.edge.inputs import (
     class_factors,
     count_rows,
     known_labels,
-    label,
     prepare,
     ranks,
     row_weights,
 )
+from jaxclass.edge.plots import boundary, predictions, trees
 from jaxclass.edge.precomputing import Precomputed, precompute
+from jaxclass.edge.saving.writing import save_classifier
 from jaxclass.edge.tables import is_scipy
 from jaxclass.edge.targets import lift
 from jaxclass.edge.text import top_words
+from jaxclass.edge.tidying import for_one_fit
 from jaxclass.edge.winners import settled
+from jaxclass.edge.wording import label
 from jaxclass.functional import decisions
 from jaxclass.functional.predictions import posterior
 from jaxclass.selection.bootstrap import scored
@@ -57,7 +62,7 @@ class Classifier:
         model: The Model, with its hyper-parameters. For `tuned`, it is the winner.
         params: What its `fit` returned.
         info: How the fit went, as Python scalars.
-        classes: The labels in sorted order, which is the order of the columns of scores.
+        classes: The labels in the order of the columns of scores: sorted, or with `positive` last.
         targets: The columns of a matrix of labels, or None. Results then have a column for each.
     """
 
@@ -72,12 +77,29 @@ class Classifier:
     def __repr__(self) -> str:
         return f"<Classifier of {len(self.classes)} classes: {self.model!r}>"
 
+    def _repr_html_(self) -> str:
+        return summaries.of_classifier(self).html()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `jaxclass.load`, with the model, its preprocessing, columns and labels."""
+        save_classifier(self, path)
+
+    @property
+    def columns(self) -> dict[Any, str] | None:
+        """How each column of a DataFrame was read: "number", "date", "category" or "identifier"."""
+        schema = self._features.schema
+        return None if schema is None else {column.name: column.kind for column in schema}
+
     @property
     def _shape(self) -> tuple[int, ...]:
         return (len(self.classes),) if self.targets is None else (len(self.targets), 2)
 
     def _class_scores(self, X: Any) -> np.ndarray:
-        values = self._features.read(X)
+        values, remarks = self._features.read(X)
+        notes.warn(remarks)
+        return self._scores_of_values(values)
+
+    def _scores_of_values(self, values: Any) -> np.ndarray:
         if not is_scipy(values):
             return self._scores_of(self._features.encode(values), np.arange(len(values)))
         n = values.shape[0]
@@ -96,7 +118,7 @@ class Classifier:
         n, blocks = len(rows), []
         size = 1 << min((n - 1).bit_length(), (_BLOCK_ENTRIES // width).bit_length())
         for first in range(0, n, size):
-            block = take(rows[np.minimum(np.arange(first, first + size), n - 1)])
+            block = self._features.filled(take(rows[np.minimum(np.arange(first, first + size), n - 1)]))
             blocks.append(np.asarray(_scores(self.model, self.params, block, self._shape, self._present)))
         scores = np.concatenate(blocks)[:n]
         if not (finite := np.isfinite(scores.max(-1)).reshape(n, -1).all(1)).all():
@@ -189,6 +211,38 @@ class Classifier:
         *held_out, rows = self._labelled(X, y, None)
         return confidence.conformal(self, *held_out, rows=len(rows), level=level)
 
+    def coefficients(self) -> "pandas.Series | pandas.DataFrame":
+        """A linear model's weights by feature, in the units of X, and last "(intercept)", which is -b.
+
+        With two classes it is a Series; otherwise it has a column for each class or target. After `tfidf`,
+        the units are those of its output.
+        """
+        labels = self.classes if self.targets is None else self.targets
+        return named(coefficients(self.model, self.params), self._features.names, labels.tolist())
+
+    def _to_plot(self, name: str, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any, np.ndarray]:
+        self._require_one_label(name)
+        return *self._labelled(X, y, weights)[:3], self.classes
+
+    def plot_confusion(self, X: Any, y: Any, weights: Any = None, *, ax: Any = None) -> "Axes":
+        """The weight of these rows for each true and predicted class."""
+        return predictions.confusion(*self._to_plot("plot_confusion", X, y, weights), ax)
+
+    def plot_roc(self, X: Any, y: Any, weights: Any = None, *, ax: Any = None) -> "Axes":
+        """The ROC curve of the positive class, or of each class against the rest."""
+        return predictions.roc(*self._to_plot("plot_roc", X, y, weights), ax)
+
+    def plot_reliability(
+        self, X: Any, y: Any, weights: Any = None, *, bins: int = 10, ax: Any = None
+    ) -> "Axes":
+        """How often the positive class, or else the predicted one, is true, against its posterior."""
+        return predictions.reliability(*self._to_plot("plot_reliability", X, y, weights), bins, ax)
+
+    def plot_boundary(self, X: Any, y: Any, *, ax: Any = None) -> "Axes":
+        """For two features: these rows on each class's region, and a two-class SVM's margins, h = +-1."""
+        self._require_one_label("plot_boundary")
+        return boundary.boundary(self, X, y, ax)
+
     def top_words(self, count: int = 10) -> dict[Any, list[str]]:
         """For a linear model trained on texts: each class's or target's words of the largest weight."""
         require_count("count", count, 1)
@@ -217,7 +271,7 @@ class Classifier:
         self, feature_names: Any = None, *, depth: int | None = 3, member: int | None = None, ax: Any = None
     ) -> "Axes":
         """Draw what `tree_text` writes, on `ax` or on a new figure."""
-        return tree_pictures.draw(self._branches(feature_names, depth, member), ax)
+        return trees.draw(self._branches(feature_names, depth, member), ax)
 
     def _branches(
         self, feature_names: Any, depth: int | None, member: int | None
@@ -232,11 +286,18 @@ _scores = jax.jit(class_scores, static_argnums=3)
 
 
 def fit(
-    model: Model, X: Any, y: Any, weights: Any = None, seed: int = 0, *, class_weight: Any = None
+    model: Model,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    seed: int = 0,
+    *,
+    class_weight: Any = None,
+    positive: Any = None,
 ) -> Classifier:
     """Fit one model to all rows. It warns if the fit did not converge, and raises if it failed.
 
-    X, y, `weights` and `class_weight` are as in `cross_validate`.
+    X, y, `weights`, `class_weight` and `positive` are as in `cross_validate`.
 
     >>> import jaxclass as jc
     >>> jc.fit(jc.logistic(), [[0.0], [1.0], [4.0], [5.0]], ["low", "low", "high", "high"]).predict([[3.0]])
@@ -248,9 +309,9 @@ def fit(
         )
     require_model(model, "fit()")
     require_seed(seed)
-    prepared = prepare(X, y, weights, None, [model])
+    prepared = prepare(X, y, weights, None, [model], positive)
     classifier, remarks = fit_prepared(model, prepared, seed, *class_factors(class_weight, prepared.classes))
-    notes.warn(remarks)
+    notes.warn([*prepared.remarks, *remarks])
     return classifier
 
 
@@ -262,10 +323,10 @@ def fit_prepared(
     balanced: bool,
     stored: Precomputed | None = None,
 ) -> tuple[Classifier, list[str]]:
-    data, classes, features, targets = prepared
-    features = dataclasses.replace(features, missing=takes_missing(model))
+    data, classes, features, targets, _ = prepared
     if targets is not None:
         model, factors, balanced = lift(model, factors, balanced), None, False
+    features, data = for_one_fit(model, features, data, factors, balanced)
     y = np.asarray(data.y)[np.asarray(data.weight) > 0]
     present = np.stack([(y == each).any(0) for each in range(len(classes))], -1)
     mask = None if present.all() else present

@@ -1,6 +1,7 @@
 """The main job: check the input, run every lane, choose."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -13,11 +14,13 @@ from jaxclass.edge.outcomes import Outcomes, Runner, tile_outcomes
 from jaxclass.edge.results import CrossValidation
 from jaxclass.edge.scores import Scores
 from jaxclass.edge.targets import choose_for_each, lift
+from jaxclass.edge.tidying import tidied
 from jaxclass.selection.approximate import approximate_outcomes
 from jaxclass.selection.choice import choose, simplicity
 from jaxclass.selection.families import families
 from jaxclass.selection.grid import Grid, as_grid
 from jaxclass.selection.scoring import Metric
+from jaxclass.selection.tiles import Outcome
 
 
 def cross_validate(
@@ -29,6 +32,7 @@ def cross_validate(
     *,
     weights: Any = None,
     class_weight: Any = None,
+    positive: Any = None,
     groups: Any = None,
     repeats: int = 1,
     metric: Any = "error",
@@ -43,8 +47,8 @@ def cross_validate(
 
     Args:
         model: A Model or a grid.
-        X: Numbers `[n, features]` (an array, a DataFrame or a SciPy sparse matrix), which are used as
-            given; or a list of texts, which become counts of words.
+        X: Numbers `[n, features]` (an array or a SciPy sparse matrix), which are used as given; a
+            DataFrame, which each fold encodes and fills in; or a list of texts, which become counts of words.
         y: A label for each row; any values that sort. Or a 0/1 matrix `[n, targets]`, to fit a two-class
             model to each column.
         folds: A count (stratified and shuffled), a fold id for each row, "loo" (leave one row out, or
@@ -52,6 +56,7 @@ def cross_validate(
         seed: Shuffles the folds, and makes each fold's random key.
         weights: Row weights, for training and for scoring. A row of weight 0 does not exist.
         class_weight: A dict of factors by label, or "balanced" within each fold. For training only.
+        positive: Which of two labels is y = +1, and so the last of `classes`. By default the larger.
         groups: A group for each row. No group is ever on both sides of a fold.
         repeats: Deal the folds this many times.
         metric: What to choose by: "error", "log_loss", "brier", "top5_error", "balanced_error",
@@ -77,6 +82,7 @@ def cross_validate(
         *(X, y, folds, seed),
         weights=weights,
         class_weight=class_weight,
+        positive=positive,
         groups=groups,
         repeats=repeats,
         metric=metric,
@@ -97,6 +103,7 @@ def approximate_loo(
     *,
     weights: Any = None,
     class_weight: Any = None,
+    positive: Any = None,
     metric: Any = "error",
     rule: str = "best",
     progress: bool | None = None,
@@ -113,7 +120,8 @@ def approximate_loo(
     {'l2': 0.01}
     """
     grid = as_grid(model, "approximate_loo()")
-    setup = set_up(grid, X, y, "loo", 0, weights=weights, class_weight=class_weight, metric=metric, rule=rule)
+    options: Any = {"weights": weights, "class_weight": class_weight, "positive": positive}
+    setup = set_up(grid, X, y, "loo", 0, **options, metric=metric, rule=rule)
     if setup.prepared.targets is not None:
         raise ValueError('approximate_loo() takes one label a row; use cross_validate(..., folds="loo")')
     cv = run(setup, progress, runner=approximate_outcomes)
@@ -130,7 +138,7 @@ def run(
     runner: Runner = tile_outcomes,
 ) -> CrossValidation:
     """Fit and choose, leaving the remarks for the caller to give. Unless `choosing`, all fits may fail."""
-    grid, models, job, metric, prepared = setup.grid, setup.models, setup.job, setup.metric, setup.prepared
+    models, job, prepared = setup.models, setup.job, setup.prepared
     if prepared.targets is not None:
         models = [lift(model, job.class_factors, job.balanced) for model in models]
     if per_target and prepared.targets is None:
@@ -140,12 +148,20 @@ def run(
             "per_target=True needs candidates of one shape, so they cannot differ in their model or in a "
             "static setting, such as a kernel, a number of components or the depth of an ensemble's trees"
         )
-    outcomes = Outcomes(job, models, runner)
+    outcomes = Outcomes(job, [tidied(model, prepared.features) for model in models], runner)
+    return judge(setup, outcomes, outcomes.run(progress), per_target, choosing)
+
+
+def judge(
+    setup: Setup, outcomes: Outcomes, each: Iterable[Outcome], per_target: bool, choosing: bool = True
+) -> CrossValidation:
+    """Measure `each` of the outcomes as it comes, and choose."""
+    grid, job, metric, prepared = setup.grid, setup.job, setup.metric, setup.prepared
     scores = Scores(outcomes, len(grid), metric, setup.pooled, per_target)
-    info = _run(outcomes, scores, metric, progress)
+    info = _measure(outcomes, each, scores, metric)
 
     losses = metric.sign * np.where(info.failed, np.nan, scores[metric.name])
-    remarks, counts = notes.about_fits(info, grid), job.held_out.training_counts
+    remarks, counts = [*prepared.remarks, *notes.about_fits(info, grid)], job.held_out.training_counts
     if prepared.targets is None:
         remarks += notes.about_absent_classes(counts, prepared.classes)
     else:
@@ -156,15 +172,15 @@ def run(
     best, chosen = (choose(losses, simple, each, repeats) for each in ("best", setup.rule))
     remarks += notes.about_edges(grid, losses.mean(1), best, metric.name) if choosing else []
     if per_target:
-        each = metric.sign * np.stack([scores._by_target[index] for index in range(len(grid))])
-        chosen = choose_for_each(each, eligible, simple, setup.rule, repeats, chosen)
+        by_target = metric.sign * np.stack([scores._by_target[index] for index in range(len(grid))])
+        chosen = choose_for_each(by_target, eligible, simple, setup.rule, repeats, chosen)
     return CrossValidation(grid, metric.name, scores, info, chosen, remarks, outcomes, setup)
 
 
-def _run(outcomes: Outcomes, scores: Scores, chooser: Metric, progress: bool | None) -> Info:
-    """Fit and measure every lane, and gather the Info of all."""
+def _measure(outcomes: Outcomes, each: Iterable[Outcome], scores: Scores, chooser: Metric) -> Info:
+    """Measure every lane, and gather the Info of all."""
     infos, lowest = {}, np.inf
-    for outcome in outcomes.run(progress):
+    for outcome in each:
         failed = scores._add(outcome)
         converged = np.asarray(outcome.info.converged, bool) & ~failed
         infos[outcome.candidate] = dataclasses.replace(outcome.info, converged=converged, failed=failed)

@@ -31,6 +31,7 @@ def learning_curve(
     *,
     weights: Any = None,
     class_weight: Any = None,
+    positive: Any = None,
     groups: Any = None,
     metric: Any = "error",
     max_bytes: float | None = None,
@@ -48,7 +49,16 @@ def learning_curve(
     ([30.0, 120.0], ['error', 'error_se', 'training_error'])
     """
     options: Any = {"weights": weights, "class_weight": class_weight, "groups": groups, "metric": metric}
-    setup = set_up(as_grid(model, "learning_curve()"), X, y, folds, seed, **options, max_bytes=max_bytes)
+    setup = set_up(
+        as_grid(model, "learning_curve()"),
+        X,
+        y,
+        folds,
+        seed,
+        **options,
+        positive=positive,
+        max_bytes=max_bytes,
+    )
     if is_pooled(setup.metric, setup.job.held_out, None):
         raise ValueError(f"a learning curve of {setup.metric.name} needs folds that hold out several rows")
     count, setup = len(setup.job.folds), setup.on(_subsets(setup.job, sizes))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclass.core.chain import Chain
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds, require_count
 from jaxclass.core.model import Info, Model
@@ -18,6 +19,8 @@ from jaxclass.edge.classifier import Classifier, fit_prepared
 from jaxclass.edge.jobs import Setup, set_up
 from jaxclass.edge.outcomes import progress_bar
 from jaxclass.edge.targets import lift
+from jaxclass.edge.tidying import steps_before
+from jaxclass.edge.wording import written
 from jaxclass.selection.cv_loss import cv_loss
 from jaxclass.selection.grid import candidates
 
@@ -43,7 +46,7 @@ class Descent:
 
     def __repr__(self) -> str:
         change = f"log_loss {self.losses[0]:.4g} to {self.loss:.4g} (optimistic)"
-        return f"<Descent of {len(self.losses)} steps: {', '.join(notes.written(self.best))}, {change}>"
+        return f"<Descent of {len(self.losses)} steps: {', '.join(written(self.best))}, {change}>"
 
     def refit(self) -> Classifier:
         """Fit the best model to all rows."""
@@ -99,13 +102,18 @@ def tune_by_gradient(
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer must come from optax, as optax.adam(0.3) does, but is {optimizer!r}")
 
-    rows = np.count_nonzero(data.weight)
+    rows, front = np.count_nonzero(data.weight), steps_before(grid.models[0], setup.prepared.features)
     stiffness = 0.0 if spread is None else 1 / (int(rows) * spread**2)
-    state, update, trail, remarks = optimizer.init(point), jax.jit(optimizer.update), [], []
+    state, update, trail, remarks = (
+        optimizer.init(point),
+        jax.jit(optimizer.update),
+        [],
+        list(setup.prepared.remarks),
+    )
     with progress_bar(steps * len(folds), progress) as bar:
         for step in range(steps):
             (loss, info), slope = jax.device_get(
-                _loss_and_slope(function, point, data, folds, np.uint32(seed))
+                _loss_and_slope(function, point, front, data, folds, np.uint32(seed))
             )
             if not np.isfinite(loss) or not all(np.isfinite(each).all() for each in slope.values()):
                 if not step:
@@ -143,11 +151,12 @@ def _logarithms(start: Any) -> dict[str, np.ndarray]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _loss_and_slope(function: Any, point: Any, data: Data, folds: Folds, seed: Any) -> Any:
+def _loss_and_slope(
+    function: Any, point: Any, front: list[Model], data: Data, folds: Folds, seed: Any
+) -> Any:
     def loss(point: dict[str, jax.Array]) -> tuple[jax.Array, Info]:
         model = function(**jax.tree.map(jnp.exp, point))
-        return cv_loss(
-            model if data.y.ndim == 1 else lift(model, None, False), data, folds, seed, with_info=True
-        )
+        model = model if data.y.ndim == 1 else lift(model, None, False)
+        return cv_loss(Chain((*front, model)) if front else model, data, folds, seed, with_info=True)
 
     return jax.value_and_grad(loss, has_aux=True)(point)

@@ -1,12 +1,15 @@
 """From a table of numbers to floats for the device, the same way in training and in prediction."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxclass.core.views import Affine
+from jaxclass.edge.columns import is_frame
+from jaxclass.edge.frames import Schema, about_new_gaps, as_matrix
 from jaxclass.edge.packing import pack
 from jaxclass.edge.tables import Table, column_names, is_scipy, numbers, place
 from jaxclass.edge.text import count_words, is_text
@@ -36,6 +39,22 @@ class Features:
     offset: np.ndarray | None = None
     unit: np.ndarray | None = None
     raw: bool = False  # Whether the model casts its own batches, so that bytes and floats stay as they are.
+    schema: Schema | None = None  # Of a DataFrame, whose features `columns` names.
+    gaps: bool = False  # Whether that had missing numbers.
+    fill: np.ndarray | None = None  # What stands in for those, as it is stored.
+
+    @property
+    def names(self) -> list[Any]:
+        if self.words is not None:
+            return self.words.tolist()
+        return list(self.columns or (f"x{number}" for number in range(math.prod(self.shape))))
+
+    def filled(self, encoded: Any) -> Any:
+        if self.fill is None:
+            return encoded
+        if isinstance(encoded, Affine):
+            return dataclasses.replace(encoded, base=self.filled(encoded.base))
+        return np.where(np.isnan(encoded), self.fill, encoded)
 
     def encode(self, values: Any, for_training: bool = True) -> Any:
         """`values` as a NumPy array of floats, or as a view."""
@@ -81,20 +100,29 @@ class Features:
             pack(matrix, dtype, for_training), *jax.device_put((unit.astype(dtype), offset.astype(dtype)))
         )
 
-    def read(self, X: Any) -> Any:
-        """New rows, checked, and sparse if training's were. A DataFrame's columns are taken by name."""
+    def read(self, X: Any) -> tuple[Any, list[str]]:
+        """New rows, checked, and remarks on them. A DataFrame's columns are taken by name."""
         if (self.words is not None) != is_text(X):
             wanted = (
                 "numbers, but got texts" if self.words is None else "texts, so X must be a list of strings"
             )
             raise ValueError(f"the model was trained on {wanted}")
         if self.words is not None:
-            return count_words(X, self.words)[0]
+            return count_words(X, self.words)[0], []
+        if self.schema is not None and is_frame(X) and len(X):
+            values, remarks = as_matrix(X, self.schema)
+            return values, remarks + ([] if self.fill is None else about_new_gaps(X, self.schema))
+        if any(column.kind != "number" for column in self.schema or ()) and len(X):
+            raise ValueError(
+                "the model was trained on a DataFrame with categories or dates, so X must be one"
+            )
         if self.columns is not None and column_names(X) is not None:
             if missing := [name for name in self.columns if name not in X.columns]:
                 raise ValueError(f"X lacks the columns {missing}, which the model was trained on")
             X = X[list(self.columns)]
-        values = numbers(X).values
+        return self.as_in_training(numbers(X).values), []
+
+    def as_in_training(self, values: Any) -> Any:
         if values.shape[1:] != self.shape:
             raise ValueError(
                 f"the model was trained on rows of shape {self.shape}, but got {values.shape[1:]}"
@@ -110,6 +138,10 @@ def learn_features(table: Table, live: np.ndarray, missing: bool, raw: bool = Fa
     """Find offsets and units from evenly spaced rows of positive weight. Medians ignore outliers."""
     values = table.values
     plain = Features(values.shape[1:], table.columns, table.words, is_scipy(values), missing, raw=raw)
+    if table.schema is not None:
+        plain = dataclasses.replace(
+            plain, missing=True, schema=table.schema, gaps=bool(np.isnan(values).any())
+        )
     if raw or values.ndim != 2 or table.words is not None:
         return plain
     rows, d = np.flatnonzero(live), values.shape[1]
@@ -145,5 +177,5 @@ def _out_of_range(value: Any, index: Any, columns: Any) -> ValueError:
         if np.isfinite(value)
         else "fill it in or drop the row"
     )
-    remedy += ", or give it in a dense X straight to a tree, a forest or adaboost" if np.isnan(value) else ""
+    remedy += ", or put jc.impute() first; trees take NaN in a dense X as it is" if np.isnan(value) else ""
     return ValueError(f"X has {value} at {place(index, columns)}; {remedy}")

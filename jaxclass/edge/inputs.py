@@ -11,9 +11,12 @@ from jaxclass.core.data import Data
 from jaxclass.core.folds import is_concrete, require_count
 from jaxclass.core.model import Model, draws_batches, takes_missing
 from jaxclass.core.rows import Streamed
+from jaxclass.edge.columns import is_frame
 from jaxclass.edge.features import Features, float_dtype, learn_features
-from jaxclass.edge.tables import numbers
+from jaxclass.edge.frames import about_columns
+from jaxclass.edge.tables import Table, learn_table
 from jaxclass.edge.targets import label_matrix
+from jaxclass.edge.wording import label
 
 
 class Prepared(NamedTuple):
@@ -21,6 +24,7 @@ class Prepared(NamedTuple):
     classes: np.ndarray
     features: Features
     targets: np.ndarray | None  # The names of the columns of a matrix of labels.
+    remarks: tuple[str, ...] = ()
 
 
 def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: int | None = None) -> Data:
@@ -33,7 +37,7 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
     >>> data([[0.5], [1.5], [2.5]], ["dog", "cat", "dog"]).y.tolist()
     [1, 0, 1]
     """
-    table = None if _is_traced(X) else numbers(X)
+    table = None if _is_traced(X) else _table(X, None if _is_traced(weights) else weights)
     n = len(X) if table is None else table.values.shape[0]
     if _is_traced(y) and n_classes is None:
         raise ValueError("traced labels cannot be counted; pass n_classes=, with y as class numbers")
@@ -53,14 +57,16 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
     return _on_device(X, y, weight, group, n_classes)
 
 
-def prepare(X: Any, y: Any, weights: Any, groups: Any, models: Sequence[Model]) -> Prepared:
+def prepare(
+    X: Any, y: Any, weights: Any, groups: Any, models: Sequence[Model], positive: Any = None
+) -> Prepared:
     """Like `data`, for these models, keeping what is needed to take new rows and give labels back."""
     if _is_traced((X, y, weights, groups)):
         raise TypeError(
             "this runs on the host, not under jit, vmap or grad; use model.fit or jc.cv_loss there"
         )
-    table = numbers(X)
-    n = table.values.shape[0]
+    table = _table(X, weights)
+    n, given = table.values.shape[0], y
     weight = row_weights(weights, n)
     if matrix := label_matrix(y, n):
         (y, targets), classes = matrix, np.arange(2)
@@ -72,13 +78,34 @@ def prepare(X: Any, y: Any, weights: Any, groups: Any, models: Sequence[Model]) 
             raise ValueError(
                 f"only one class, {label(classes, seen[0])}, has rows of positive weight; two are needed"
             )
+    if positive is not None:
+        classes, y = _positive_last(positive, classes, y)
     group = None if groups is None else ranks("groups", groups, n)[1]
     raw = all(map(draws_batches, models))
     features = learn_features(table, weight > 0, all(map(takes_missing, models)), raw)
     values = features.encode(table.values)
     if raw and isinstance(X, np.memmap) and targets is None:
         values = Streamed(values)
-    return Prepared(_on_device(values, y, weight, group, len(classes)), classes, features, targets)
+    remarks = tuple(about_columns(X, table.schema, given)) if table.schema else ()
+    return Prepared(_on_device(values, y, weight, group, len(classes)), classes, features, targets, remarks)
+
+
+def _table(X: Any, weights: Any) -> Table:
+    return learn_table(X, row_weights(weights, len(X)) if is_frame(X) and len(X) else None)
+
+
+def _positive_last(positive: Any, classes: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    labels = classes.tolist()
+    if y.ndim == 2:
+        raise ValueError("positive= needs one label a row; in a matrix of labels, 1 is positive")
+    if positive not in labels:
+        raise ValueError(f"positive is {positive!r}, but the classes are {labels[:20]}")
+    if len(labels) > 2:
+        raise ValueError(
+            f"positive= needs two classes, but y has {len(labels)}; for one against the rest, use "
+            f"y == {positive!r}"
+        )
+    return (classes, y) if labels.index(positive) else (classes[::-1], 1 - y)
 
 
 def _on_device(X: Any, y: Any, weight: Any, group: Any, n_classes: int) -> Data:
@@ -86,11 +113,6 @@ def _on_device(X: Any, y: Any, weight: Any, group: Any, n_classes: int) -> Data:
         # The first transfer may share memory with the user's array, whatever `may_alias` says.
         X = jax.block_until_ready(jax.device_put(jax.device_put(X), may_alias=False))
     return jax.device_put(Data(X, y, weight, group, n_classes))
-
-
-def label(classes: np.ndarray, number: Any) -> str:
-    """A class as the user wrote it, for messages."""
-    return repr(classes[number : number + 1].tolist()[0])
 
 
 def count_rows(y: Any) -> int:
@@ -189,7 +211,7 @@ def row_weights(weights: Any, n: int) -> np.ndarray:
         row = int(np.argmax(bad))
         raise ValueError(f"weights must be finite and not negative, but row {row} has {array[row]}")
     if not array.any():
-        raise ValueError("all weights are 0, so there are no rows")
+        raise ValueError("all weights are zero, so there are no rows")
     # Only ratios matter, and sums must fit in float32.
     return (array if 1e-9 < array.max() < 1e9 else array / array.max()).astype(float_dtype())
 

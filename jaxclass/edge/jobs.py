@@ -17,7 +17,7 @@ from jaxclass.edge.scores import is_pooled, require_defined
 from jaxclass.edge.splits import TestRows, require_whole_groups, resolve_folds, set_aside
 from jaxclass.selection.choice import RULES
 from jaxclass.selection.grid import Grid
-from jaxclass.selection.held_out import held_out
+from jaxclass.selection.held_out import HeldOut, held_out
 from jaxclass.selection.programs import score_shape
 from jaxclass.selection.scoring import Metric, as_metric
 from jaxclass.selection.tiles import Job
@@ -36,6 +36,11 @@ class Setup(NamedTuple):
     prepared: Prepared
     precomputed: Precomputed
     test: TestRows | None
+    loaded: bool = False  # From a file, and so without X.
+
+    def judged_by(self, metric: Metric, rule: str) -> "Setup":
+        _require_choice(metric, rule, self.pooled, self.job.folds, self.job.held_out, self.prepared.classes)
+        return self._replace(metric=metric, rule=rule)
 
     def on(self, folds: Folds) -> "Setup":
         table = held_out(self.job.data, folds)
@@ -52,6 +57,7 @@ def set_up(
     weights: Any,
     class_weight: Any,
     metric: Any,
+    positive: Any = None,
     groups: Any = None,
     repeats: int = 1,
     pooled: bool | None = None,
@@ -59,18 +65,16 @@ def set_up(
     max_bytes: float | None = None,
     max_lanes: int | None = None,
 ) -> Setup:
-    _check_options(seed, rule, max_bytes, max_lanes)
+    _check_options(seed, max_bytes, max_lanes)
     test = None
     if isinstance(folds, Split):
         folds, weights, test = set_aside(folds, y, weights, groups)
-    prepared = prepare(X, y, weights, groups, grid.models)
+    prepared = prepare(X, y, weights, groups, grid.models, positive)
     data, models = prepared.data, grid.models
     factors, balanced = class_factors(class_weight, prepared.classes)
     folds, table = resolve_folds(folds, data, seed, repeats, X)
     chooser = as_metric(metric, score_shape(data))
-    require_defined(chooser, table, is_pooled(chooser, table, pooled), prepared.classes)
-    if rule == "one_se" and (len(folds.ids) if is_pooled(chooser, table, pooled) else len(folds)) < 2:
-        raise ValueError('rule="one_se" needs the spread of several scores, but these folds give only one')
+    _require_choice(chooser, rule, pooled, folds, table, prepared.classes)
     if data.group is not None:
         for inner in (inner for model in models for inner in all_models(model)):
             if isinstance(inner, Tuned) and inner.folds is not None:
@@ -88,10 +92,19 @@ def set_up(
     return Setup(grid, models, job, chooser, pooled, rule, prepared, precomputed, test)
 
 
-def _check_options(seed: Any, rule: Any, max_bytes: Any, max_lanes: Any) -> None:
-    require_seed(seed)
+def _require_choice(
+    metric: Metric, rule: Any, pooled: bool | None, folds: Folds, table: HeldOut, classes: np.ndarray
+) -> None:
     if rule not in RULES:
         raise ValueError(f'rule must be "best" or "one_se", but is {rule!r}')
+    pooled = is_pooled(metric, table, pooled)
+    require_defined(metric, table, pooled, classes)
+    if rule == "one_se" and (len(folds.ids) if pooled else len(folds)) < 2:
+        raise ValueError('rule="one_se" needs the spread of several scores, but these folds give only one')
+
+
+def _check_options(seed: Any, max_bytes: Any, max_lanes: Any) -> None:
+    require_seed(seed)
     if max_bytes is not None and not (isinstance(max_bytes, numbers.Real) and 1 <= float(max_bytes) < np.inf):
         raise ValueError(f"max_bytes must be a positive number of bytes, such as 2e9, but is {max_bytes!r}")
     if max_lanes is not None:

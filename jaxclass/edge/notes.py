@@ -1,12 +1,13 @@
 """What the user should know about a result, said in one warning."""
 
 import numbers
+import sys
 import warnings
 
 import numpy as np
 
 from jaxclass.core.model import Info
-from jaxclass.edge.inputs import label
+from jaxclass.edge.wording import label, listed, written
 from jaxclass.selection.choice import beats
 from jaxclass.selection.grid import Grid
 
@@ -16,9 +17,12 @@ class FitWarning(UserWarning):
 
 
 def warn(notes: list[str]) -> None:
-    """Warn once, at the line that called the caller."""
+    """Warn once, at the user's line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxclass."):
+        frame, level = frame.f_back, level + 1
     if notes:
-        warnings.warn("\n".join(notes), FitWarning, stacklevel=3)
+        warnings.warn("\n".join(notes), FitWarning, stacklevel=level)
 
 
 def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
@@ -55,31 +59,18 @@ def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
     return notes
 
 
-def written(settings: dict[str, object]) -> list[str]:
-    """Each setting as name=value."""
-    return [
-        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={getattr(value, '__name__', value)}"
-        for name, value in settings.items()
-    ]
-
-
 def about_absent_classes(training_counts: np.ndarray, classes: np.ndarray) -> list[str]:
-    pairs = np.argwhere(training_counts == 0)
-    listed = [f"class {label(classes, number)} in fold {fold}" for fold, number in pairs[:10]]
-    more = f", and {len(pairs) - 10} more" if len(pairs) > 10 else ""
-    text = f"Missing from the training rows: {', '.join(listed)}{more}. There its rows count as errors."
-    return [text] if listed else []
+    pairs = listed(
+        f"class {label(classes, c)} in fold {fold}" for fold, c in np.argwhere(training_counts == 0)
+    )
+    return [f"Missing from the training rows: {pairs}. There its rows count as errors."] if pairs else []
 
 
 def about_constant_targets(counts: np.ndarray, targets: np.ndarray, by_fold: bool) -> list[str]:
     """`counts` are the training rows, `[folds, targets, 2]`."""
-    lacking = np.flatnonzero((counts == 0).any((0, 2)))
-    listed = ", ".join(label(targets, number) for number in lacking[:10])
-    more = f", and {len(lacking) - 10} more" if len(lacking) > 10 else ""
+    names = listed(label(targets, number) for number in np.flatnonzero((counts == 0).any((0, 2))))
     where = "some fold's training rows, where they are" if by_fold else "the training rows, and are"
-    return (
-        [f"These targets have one class in {where} predicted as constant: {listed}{more}."] if listed else []
-    )
+    return [f"These targets have one class in {where} predicted as constant: {names}."] if names else []
 
 
 def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[str]:

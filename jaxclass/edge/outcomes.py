@@ -18,6 +18,10 @@ def tile_outcomes(job: Job, family: Family, containing: int | None) -> Iterator[
     return Tiles(job, family).outcomes(containing)
 
 
+def _refuse(job: Job, family: Family, containing: int | None) -> Iterator[Outcome]:
+    raise ValueError("these results were saved without their parameters, which did not fit in max_bytes")
+
+
 class Outcomes:
     def __init__(self, job: Job, models: list[Model], runner: Runner) -> None:
         self.job, self._count, self._runner = job, len(models), runner
@@ -25,6 +29,18 @@ class Outcomes:
         self._kept: dict[int, Outcome] = {}  # Without their parameters.
         self._params: dict[int, Any] = {}
         self._spare: Outcome | None = None
+
+    @classmethod
+    def restored(cls, job: Job, models: list[Model], outcomes: list[Outcome]) -> "Outcomes":
+        """From a file, so they cannot be run again."""
+        made = cls(job, models, _refuse)
+        made._kept = {each.candidate: each._replace(params=None) for each in outcomes}
+        made._params = {each.candidate: each.params for each in outcomes if each.params is not None}
+        return made
+
+    @property
+    def has_all_params(self) -> bool:
+        return len(self._params) == self._count
 
     def run(self, progress: bool | None) -> Iterator[Outcome]:
         """Fit every lane, giving each candidate's outcome as it is ready."""
@@ -54,7 +70,8 @@ class Outcomes:
 
     def favour(self, outcome: Outcome) -> None:
         """Keep this one whether or not there is room, in place of the last one so kept."""
-        self._spare = outcome
+        if outcome.params is not None:
+            self._spare = outcome
 
     def __iter__(self) -> Iterator[Outcome]:
         for family in self._families:

@@ -1,7 +1,6 @@
 """Could labels that have nothing to do with X have scored as well?"""
 
 import dataclasses
-import operator
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from jaxclass.edge.outcomes import progress_bar
 from jaxclass.edge.scores import is_pooled
 from jaxclass.edge.shuffles import Shuffler
 from jaxclass.edge.targets import lift
+from jaxclass.edge.tidying import tidied
 from jaxclass.selection.choice import beats, over_measured_folds
 from jaxclass.selection.families import families
 from jaxclass.selection.grid import Grid, as_grid
@@ -62,6 +62,7 @@ def permutation_test(
     *,
     weights: Any = None,
     class_weight: Any = None,
+    positive: Any = None,
     groups: Any = None,
     metric: Any = "error",
     pooled: bool | None = None,
@@ -82,13 +83,13 @@ def permutation_test(
     require_count("permutations", permutations, 1)
     options: Any = {"weights": weights, "class_weight": class_weight, "groups": groups, "metric": metric}
     grid = as_grid(model, "permutation_test()")
-    setup = set_up(grid, X, y, folds, seed, **options, pooled=pooled, max_bytes=max_bytes)
+    setup = set_up(grid, X, y, folds, seed, **options, positive=positive, pooled=pooled, max_bytes=max_bytes)
     labels, dealt = np.asarray(setup.job.data.y), np.isscalar(folds) and not isinstance(folds, str)
     _require_feasible(setup, labels, permutations)
     shuffler = Shuffler(setup.job.data, setup.job.folds)
     if dealt and (shuffler.by_group or shuffler.arrangements() < 10 * permutations):
         unlabelled = setup.job.data.replace(y=np.zeros(len(labels), np.int32))
-        setup = setup.on(kfold(unlabelled, operator.index(folds), seed))
+        setup = setup.on(kfold(unlabelled, len(setup.job.folds), seed))
         shuffler = Shuffler(setup.job.data, setup.job.folds, blind=True)
     if (arrangements := shuffler.arrangements()) == 1:
         raise ValueError("no label can move, as each fold has only one class; give folds= a count")
@@ -106,7 +107,7 @@ def permutation_test(
             f"The labels can be arranged in only {arrangements} ways, so p cannot be much below "
             f"{1 / arrangements:.2g}. More groups, or larger folds, would allow more."
         )
-    notes.warn(remarks)
+    notes.warn([*setup.prepared.remarks, *remarks])
     values = setup.metric.sign * losses
     return PermutationTest(setup.metric.name, _plain(values[0]), values[1:], *map(_plain, _p_values(losses)))
 
@@ -137,6 +138,7 @@ def _lowest_losses(
     job, models, each = setup.job, setup.models, for_each_column
     if setup.prepared.targets is not None:
         models, each = [lift(model, None, False).base for model in models], for_each_target
+    models = [tidied(model, setup.prepared.features) for model in models]
     models = [EachLabeling(for_relabeling(model), job.class_factors, job.balanced, 1) for model in models]
     pooled, shape = is_pooled(setup.metric, job.held_out, setup.pooled), (len(models), len(job.folds))
     losses = np.empty((len(labelings), *shape), np.float32)

@@ -2,23 +2,29 @@
 
 import dataclasses
 import operator
+import os
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from jaxclass.core.folds import Folds
+from jaxclass.core.folds import Folds, require_count
 from jaxclass.core.model import Info, Model
-from jaxclass.edge import confidence, notes
+from jaxclass.edge import confidence, notes, summaries
 from jaxclass.edge.classifier import Classifier, fit_prepared, posteriors
+from jaxclass.edge.coefficients import coefficients
 from jaxclass.edge.compacting import compact
 from jaxclass.edge.estimates import Estimate, on_test_rows, require_options
 from jaxclass.edge.jobs import Setup
 from jaxclass.edge.out_of_fold import OutOfFold
 from jaxclass.edge.outcomes import Outcomes
+from jaxclass.edge.plots import grids, predictions
+from jaxclass.edge.saving.writing import save_results
 from jaxclass.edge.scores import Scores
-from jaxclass.edge.targets import with_own_settings
+from jaxclass.edge.targets import lift, with_own_settings
+from jaxclass.edge.tidying import own_params
 from jaxclass.edge.winners import winners
+from jaxclass.edge.wording import written
 from jaxclass.selection.bootstrap import scored
 from jaxclass.selection.choice import margins, simplicity, standard_error
 from jaxclass.selection.grid import Grid
@@ -27,6 +33,7 @@ from jaxclass.selection.scoring import Metric, as_metric
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.axes import Axes
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -56,9 +63,33 @@ class CrossValidation:
         head = f"<CrossValidation of {len(values)} candidates x {values.shape[1]} folds"
         if np.ndim(self.best_index):
             return f"{head}: a choice for each of {len(self.best_index)} targets>"
-        chosen = ", ".join(notes.written(self.best)) or type(self.best_model).__name__
+        chosen = ", ".join(written(self.best)) or type(self.best_model).__name__
         caveat = " (optimistic, as it won; see .estimate())" if len(values) > 1 else ""
         return f"{head}: {chosen}, {self.metric} {values[self.best_index].mean():.4g}{caveat}>"
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return summaries.of_results(self, 10).html()
+
+    def summary(self, top: int = 10) -> str:
+        """The best candidates, the honest estimate and the warnings, as `print` and notebooks show them."""
+        require_count("top", top, 1)
+        return summaries.of_results(self, top).text()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `jaxclass.load`. It has all but X, so what it gives cannot fit again."""
+        save_results(self, path)
+
+    def rescore(self, metric: Any = None, *, rule: str | None = None) -> "CrossValidation":
+        """Choose again by another metric or rule, from the scores that are kept."""
+        from jaxclass.edge.cross_validate import judge
+
+        setup = self._setup.judged_by(self._metric(metric), rule or self._setup.rule)
+        cv = judge(setup, self._outcomes, self._outcomes, np.ndim(self.best_index) > 0)
+        notes.warn([note for note in cv.notes if note not in self.notes])
+        return cv
 
     @property
     def best(self) -> dict[str, Any]:
@@ -88,7 +119,7 @@ class CrossValidation:
 
     @property
     def classes(self) -> np.ndarray:
-        """The labels in sorted order, which is the order of the columns of posteriors."""
+        """The labels in the order of the columns of posteriors: sorted, or with `positive` last."""
         return self._setup.prepared.classes
 
     @property
@@ -99,8 +130,26 @@ class CrossValidation:
     def params(self, candidate: int, fold: int) -> Any:
         """One lane's fitted parameters."""
         fold = _index("fold", fold, len(self.folds))
-        params = self._outcomes.whole(_index("candidate", candidate, len(self.grid))).params
+        params = self._all_params(_index("candidate", candidate, len(self.grid)))
         return compact(jax.tree.map(lambda leaf: leaf[fold].copy(), params))
+
+    def _all_params(self, candidate: int) -> Any:
+        """Those of the user's own model, which lead with the axis of folds."""
+        params = self._outcomes.whole(candidate).params
+        return (
+            params
+            if self._setup.loaded
+            else own_params(self._model(candidate), self._setup.prepared.features, params)
+        )
+
+    def _model(self, candidate: int) -> Model:
+        model = self.grid.candidates[candidate].model
+        return model if self._setup.prepared.targets is None else lift(model, None, False)
+
+    def _coefficients(self, candidate: int) -> np.ndarray:
+        """Their mean over the folds, or over 20 of them."""
+        folds = np.unique(np.linspace(0, len(self.folds) - 1, 20).astype(int))
+        return np.mean([coefficients(self._model(candidate), self.params(candidate, k)) for k in folds], 0)
 
     def out_of_fold(self, candidate: int | None = None) -> np.ndarray:
         """Each row's posteriors `[n, classes]` from the fit that held it out, for the chosen candidate.
@@ -156,6 +205,7 @@ class CrossValidation:
 
     def training_scores(self, metric: Any = None) -> np.ndarray:
         """`[candidates, folds]`: the metric that chose, or another, on each fit's own training rows."""
+        self._require_X("training scores")
         function, job, values = self._metric(metric).function, self._outcomes.job, np.zeros(self.failed.shape)
         for model, outcome in self._outcomes.fits():
             for fold in range(len(job.folds)):
@@ -226,6 +276,7 @@ class CrossValidation:
     ) -> Estimate:
         """With `folds=jc.split(y)`: what `refit()` scores on the test part, with an interval."""
         require_options(level, resamples, seed)
+        self._require_X("a test")
         test, data, measure = self._setup.test, self._setup.prepared.data, self._metric(metric)
         if test is None or not len(test.rows):
             raise ValueError("there are no test rows; pass folds=jc.split(y), or use refit().evaluate(X, y)")
@@ -253,7 +304,50 @@ class CrossValidation:
         notes.warn(remarks)
         return confidence.conformal(fitted, *held_out, len(np.unique(table.rows[table.weight > 0])), level)
 
+    def plot(
+        self, x: str | None = None, *, metric: str | None = None, training: bool = False, ax: Any = None
+    ) -> "Axes":
+        """Held-out scores along the setting `x`, with their standard errors and the two rules' choices.
+
+        By default `x` is the setting of most numbers, such as the epochs or rounds. Each combination of the
+        others has a curve. If no number varies in all candidates, it ranks the best ones.
+        """
+        return grids.scores(self, x, metric or self.metric, training, ax)
+
+    def plot_heatmap(
+        self, x: str | None = None, y: str | None = None, *, metric: str | None = None, ax: Any = None
+    ) -> "Axes":
+        """The mean score for each pair of two settings' values, at the best of any other settings."""
+        return grids.heat_map(self, x, y, metric or self.metric, ax)
+
+    def plot_coefficients(
+        self, x: str | None = None, *, label: Any = None, top: int = 8, ax: Any = None
+    ) -> "Axes":
+        """A linear model's coefficients along `x`, averaged over folds, with the `top` largest named.
+
+        `label` picks the class or target, by default the last.
+        """
+        require_count("top", top, 1)
+        return grids.coefficient_paths(self, x, label, top, ax)
+
+    def plot_confusion(self, *, ax: Any = None) -> "Axes":
+        """`Classifier.plot_confusion` of the winner's out-of-fold scores."""
+        return predictions.confusion(*self._held_out("plot_confusion"), self.classes, ax)
+
+    def plot_roc(self, *, ax: Any = None) -> "Axes":
+        """`Classifier.plot_roc` of the winner's out-of-fold scores."""
+        return predictions.roc(*self._held_out("plot_roc"), self.classes, ax)
+
+    def plot_reliability(self, *, bins: int = 10, ax: Any = None) -> "Axes":
+        """`Classifier.plot_reliability` of the winner's out-of-fold scores."""
+        return predictions.reliability(*self._held_out("plot_reliability"), self.classes, bins, ax)
+
+    def _require_X(self, purpose: str) -> None:
+        if self._setup.loaded:
+            raise ValueError(f"saved results hold no X for {purpose}; use jc.fit(cv.best_model, X, y)")
+
     def _refit(self) -> tuple[Classifier, list[str]]:
+        self._require_X("a refit")
         job, setup = self._outcomes.job, self._setup
         return fit_prepared(
             self.best_model, setup.prepared, job.seed, job.class_factors, job.balanced, setup.precomputed

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from jaxclass.edge.inputs import label
 from jaxclass.edge.outcomes import Outcomes
+from jaxclass.edge.wording import label
 from jaxclass.selection.held_out import HeldOut
 from jaxclass.selection.scoring import METRICS, Metric, for_each_target, measure, prepare_to_measure, unusable
 from jaxclass.selection.tiles import Outcome

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxclass.core.views import Affine, is_sparse
+from jaxclass.edge.columns import is_frame
+from jaxclass.edge.frames import Schema, as_matrix, read_schema, require_distinct
 from jaxclass.edge.packing import unpack
 from jaxclass.edge.text import count_words, is_text
 
@@ -20,6 +22,17 @@ class Table(NamedTuple):
     values: Any
     columns: tuple[Any, ...] | None = None
     words: np.ndarray | None = None  # What each column counts, if X was texts.
+    schema: Schema | None = None  # If X was a DataFrame. `columns` then names the features.
+
+
+def learn_table(X: Any, weights: Any) -> Table:
+    """`numbers`, or a DataFrame encoded by what its rows of positive weight hold."""
+    if not is_frame(X) or 0 in X.shape:
+        return numbers(X)
+    require_distinct(list(X.columns))
+    schema = read_schema(X, np.ones(len(X), bool) if weights is None else weights > 0)
+    names = tuple(name for column in schema for name in column.names)
+    return Table(as_matrix(X, schema)[0], names, None, schema)
 
 
 def numbers(X: Any) -> Table:
@@ -32,8 +45,7 @@ def numbers(X: Any) -> Table:
     if is_scipy(X):
         return Table(_canonical(X))
     columns = column_names(X)
-    if columns is not None and len(set(columns)) < len(columns):
-        raise ValueError(f"X has two columns named {next(c for c in columns if columns.count(c) > 1)!r}")
+    require_distinct(list(columns or ()))
     try:
         values = np.asarray(X, np.float64) if isinstance(X, Affine) else np.asarray(X)
     except ValueError:

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclass.core.chain import Chain
+from jaxclass.core.chain import steps_of
 from jaxclass.core.folds import require_count
 from jaxclass.core.model import Model
 from jaxclass.core.targets import EachTarget
 from jaxclass.edge.features import Features
-from jaxclass.edge.inputs import label, ranks
+from jaxclass.edge.inputs import ranks
+from jaxclass.edge.wording import label
+from jaxclass.features.impute import Impute
 from jaxclass.features.standardize import Standardize
 from jaxclass.features.tfidf import Tfidf
 from jaxclass.models.adaboost import Votes
@@ -34,15 +36,8 @@ class Branch(NamedTuple):
     ends: bool
 
 
-def _steps(model: Model, params: Any = None) -> list[tuple[Model, Any]]:
-    if not isinstance(model, Chain):
-        return [(model, params)]
-    pairs = zip(model.steps, params or [None] * len(model.steps), strict=True)
-    return [step for pair in pairs for step in _steps(*pair)]
-
-
 def _trees(model: Model, params: Any) -> tuple[Nodes, Ensemble | None]:
-    last, fitted = _steps(model, params)[-1]
+    last, fitted = steps_of(model, params)[-1]
     ensemble = fitted if isinstance(fitted, Ensemble) else None
     nodes = fitted if ensemble is None else ensemble.members
     if isinstance(last, EachTarget | OneVsRest):
@@ -76,7 +71,9 @@ def names(model: Model, features: Features, given: Any, count: int) -> list[Any]
             )
         return list(given)
     known = features.columns if features.words is None else features.words.tolist()
-    if known is None or not all(isinstance(step, Standardize | Tfidf) for step, _ in _steps(model)[:-1]):
+    if known is None or not all(
+        isinstance(step, Impute | Standardize | Tfidf) for step, _ in steps_of(model)[:-1]
+    ):
         return [f"x{number}" for number in range(count)]
     return list(known)
 
@@ -100,7 +97,7 @@ def _shares(values: np.ndarray) -> np.ndarray:
 def margins(
     model: Model, params: Any, scores: np.ndarray, y: Any, classes: np.ndarray, present: np.ndarray | None
 ) -> np.ndarray:
-    last, votes = _steps(model, params)[-1]
+    last, votes = steps_of(model, params)[-1]
     if not isinstance(votes, Votes) or np.ndim(votes.count):
         raise ValueError(f"margins are shares of AdaBoost's vote, but the model is a {type(last).__name__}")
     labels, place = ranks("y", y, len(scores))

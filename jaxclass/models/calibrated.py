@@ -102,7 +102,7 @@ def _rescale(logs: Float[Array, "n classes"], data: Data, offsets: bool) -> tupl
         better = loss(theta - length * step) <= loss(theta) + 1e-6
         return theta - better * length * step, jnp.where(better, 1, length / 4), decrement, count + 1
 
-    start = jnp.zeros(len(free), logs.dtype), jnp.ones((), logs.dtype), jnp.array(jnp.inf, logs.dtype), 0
+    start: Any = jnp.zeros(len(free), logs.dtype), jnp.ones((), logs.dtype), jnp.array(jnp.inf, logs.dtype), 0
     theta, _, decrement, _ = jax.lax.stop_gradient(
         jax.lax.while_loop(lambda state: (state[2] > 1e-8) & (state[3] < _NEWTON_STEPS), improve, start)
     )

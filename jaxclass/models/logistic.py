@@ -17,10 +17,10 @@ from jaxclass.solvers.problem import Loss
 
 @dataclasses.dataclass(frozen=True)
 class _LogLoss:
-    def value(self, z: Float[Array, "1 n"], y: Array) -> Float[Array, " n"]:
-        return losses.logistic(z[0], y)
+    def value(self, z: Float[Array, "1 n"], args: Array) -> Float[Array, " n"]:
+        return losses.logistic(z[0], args)
 
-    def curvature(self, z: Float[Array, "1 n"], y: Array) -> Float[Array, "1 n"]:
+    def curvature(self, z: Float[Array, "1 n"], args: Array) -> Float[Array, "1 n"]:
         odds = jnp.exp(-jnp.abs(z))
         return odds / (1 + odds) ** 2
 

@@ -12,7 +12,7 @@ from jaxclass.nets.layers import Architecture, conv, dense, max_pool, normalize_
 
 class LeNet5(Architecture):
     def __init__(self, n_classes: int, channels: int, rngs: nnx.Rngs) -> None:
-        self.input_shape = (28, 28, channels)
+        self._builder, self.input_shape = "lenet5", (28, 28, channels)
         self.conv1, self.conv2 = conv(channels, 6, 5, rngs, padding=0), conv(6, 16, 5, rngs, padding=0)
         self.fc1, self.fc2 = dense(400, 120, rngs), dense(120, 84, rngs)
         self.fc = dense(84, n_classes, rngs, last=True)
@@ -38,6 +38,7 @@ class _Towers(nnx.Module):
 
 class AlexNet(Architecture):
     def __init__(self, n_classes: int, channels: int, dropout: float, rngs: nnx.Rngs) -> None:
+        self._builder, self._settings = "alexnet", (("dropout", dropout),)
         self.input_shape = (224, 224, channels)
         self.conv1 = conv(channels, 96, 11, rngs, stride=4, padding=2)
         self.conv2, self.conv3 = _Towers(96, 256, 5, rngs), conv(256, 384, 3, rngs)
@@ -110,6 +111,7 @@ class GoogLeNet(Architecture):
     def __init__(
         self, n_classes: int, channels: int, dropout: float, auxiliary: bool, rngs: nnx.Rngs
     ) -> None:
+        self._builder, self._settings = "googlenet", (("dropout", dropout), ("auxiliary", auxiliary))
         self.input_shape, self.deterministic = (224, 224, channels), False
         self.conv1 = conv(channels, 64, 7, rngs, stride=2)
         self.conv2, self.conv3 = conv(64, 64, 1, rngs), conv(64, 192, 3, rngs)

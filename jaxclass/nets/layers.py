@@ -20,6 +20,13 @@ class Architecture(nnx.Module):
 
     input_shape: tuple[int, int, int]
     fc: nnx.Linear
+    _builder: str
+    _settings: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def _recipe(self) -> dict[str, Any]:
+        sizes = {"n_classes": self.fc.out_features, "channels": self.input_shape[2]}
+        return {"builder": self._builder, "settings": sizes | dict(self._settings)}
 
     def features(self, x: Array) -> Float[Array, "n features"]:
         raise NotImplementedError

@@ -46,6 +46,11 @@ class Pretrained(nnx.Module):
         """The keywords with which `read_images` gives what the network was tested on."""
         return {"size": self.input_shape[:2], "crop": self._crop, "interpolation": self._interpolation}
 
+    @property
+    def _recipe(self) -> dict[str, Any]:
+        values = (3, *self.input_shape[:2]), self._crop, self._interpolation, self.mean, self.std
+        return self.network._recipe | {"preprocessing": dict(zip(_USUAL, values, strict=True))}
+
     def features(self, pixels: Any) -> Float[Array, "n features"]:
         return self.network.features(images.normalize(self.network.images(pixels), self.mean, self.std))
 

@@ -55,7 +55,7 @@ class Block(nnx.Module):
 
 class ResNet(Architecture):
     def __init__(self, depth: int, n_classes: int, channels: int, rngs: nnx.Rngs) -> None:
-        self.small = depth not in DEPTHS
+        self._builder, self.small = f"resnet{depth}", depth not in DEPTHS
         counts, bottleneck = DEPTHS.get(depth, (((depth - 2) // 6,) * 3, False))
         side, base, size, stride = (32, 16, 3, 1) if self.small else (224, 64, 7, 2)
         self.input_shape, self.stages = (side, side, channels), len(counts)

@@ -31,6 +31,13 @@ class Skeleton:
     structure: Any
     paths: tuple[str, ...]
     streams: tuple[tuple[str, Any], ...]  # The shape and type of each random key and counter.
+    recipe: Any = dataclasses.field(default=None, compare=False)  # Of a built-in network.
+
+    def faithful_recipe(self) -> Any:
+        """The recipe, unless the module is no longer what that builds."""
+        from jaxclass.nets.recipes import follows
+
+        return self.recipe if self.recipe and follows(self, self.recipe) else None
 
     def __repr__(self) -> str:
         return self.name
@@ -53,4 +60,7 @@ def skeleton(module: nnx.Module) -> Skeleton:
     graph, state = nnx.split(module)
     streams = _by_name(nnx.state(module, nnx.RngState))
     shapes = tuple((path, (leaf.shape, leaf.dtype)) for path, leaf in streams.items())
-    return Skeleton(type(module).__name__, graph, jax.tree.structure(state), tuple(_by_name(state)), shapes)
+    recipe = getattr(module, "_recipe", None)
+    return Skeleton(
+        type(module).__name__, graph, jax.tree.structure(state), tuple(_by_name(state)), shapes, recipe
+    )

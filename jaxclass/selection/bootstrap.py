@@ -28,7 +28,7 @@ class Scored(NamedTuple):
         return int(self.unit.max()) + 1
 
 
-def scored(y: np.ndarray, weight: np.ndarray, row: np.ndarray, group: np.ndarray | None) -> Scored:
+def scored(y: np.ndarray, weight: np.ndarray, row: np.ndarray, group: Any) -> Scored:
     unit = np.unique(row if group is None else np.asarray(group)[row], return_inverse=True)[1]
     if unit.max() == 0:
         raise ValueError(f"an interval needs two or more scored {'rows' if group is None else 'groups'}")

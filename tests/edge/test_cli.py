@@ -2,9 +2,116 @@ import re
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import dump_svmlight_file
+
+import jaxclass as jc
+from jaxclass.edge.command.defaults import NAMES, default_grid
+from jaxclass.edge.command.main import main
+from tests.support import blobs, messy
+
+X, Y = messy()
+FRAME = X.assign(bought=Y)
+CLEAN = FRAME.to_csv(index=False)
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+@pytest.fixture
+def run(tmp_path, capsys, monkeypatch):
+    """The command's output, or its one line of error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(content, *arguments):
+        (tmp_path / "rows").write_bytes(content.encode() if isinstance(content, str) else content)
+        try:
+            main(["rows", *arguments])
+        except SystemExit as end:
+            (line,) = capsys.readouterr().err.splitlines()
+            assert end.code
+            return line
+        return capsys.readouterr().out
+
+    return run
+
 
 def test_no_arguments_print_the_table_the_choice_and_the_test_error():
     done = subprocess.run([sys.executable, "-m", "jaxclass"], capture_output=True, text=True, check=True)
     chosen = re.search(r"Chosen: l2 = (\S+)", done.stdout)[1]
     assert re.search(rf"^ *{chosen} .* True$", done.stdout, re.MULTILINE)
     assert 0 < float(re.search(r"Test error: ([\d.]+)%", done.stdout)[1]) < 5
+
+
+def test_files_as_people_save_them_give_the_clean_result(run):
+    clean = run(CLEAN, "--target", "bought")
+    assert clean.startswith("90 rows, 7 features, 2 classes") and "Honest estimate" in clean
+    for content, *flags in [
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"),),
+        (f"\n{HEADER}\n\n,,,,\n{BODY},,,,\n\n",),
+        (CLEAN.replace(",", " , ").replace("\n", " \n"),),
+        (CLEAN.replace("\n", ",\n"),),
+        (CLEAN.replace("bought", "Bought"),),
+        (CLEAN.replace(",", "\t"), "--sep", r"\t"),
+        (FRAME.to_csv(index=False, sep=";", decimal=","), "--sep", ";", "--decimal", ","),
+        ("Sales\n" + CLEAN, "--skip-rows", "1"),
+        (CLEAN.encode("utf-16"), "--encoding", "utf-16"),
+        (FRAME.to_csv(index=False, na_rep="n.a."), "--missing", "n.a."),
+    ]:
+        assert run(content, "--target", "bought", *flags) == clean
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "cause"),
+    [
+        (CLEAN.replace(",", ";"), [], "only one column.*--sep"),
+        (FRAME.to_csv(index=False, decimal=","), [], "'size' holds numbers, but row 0 has '51,3'.*decimal"),
+        ("Sales\n" + CLEAN, [], "more cells than its header, 'Sales'.*--skip-rows"),
+        ("Sales,,,,\n" + CLEAN, [], "no column 'bought' among 'Sales'.*--skip-rows"),
+        (CLEAN.encode("utf-16"), [], "codec.*--encoding"),
+        (CLEAN + HEADER, [], "'size' holds numbers, but row 90 has 'size'"),
+        (CLEAN + "50,red\n", [], "'bought' is empty in row 90"),
+        (CLEAN.replace("yes", "Yes", 1), [], "differ only in case"),
+        (CLEAN.replace("member", "bought"), [], "two columns named 'bought'"),
+        ("", [], "cannot be read as CSV"),
+        (CLEAN, ["--model", "magic"], "invalid choice"),
+        (CLEAN, ["--positive", "maybe"], "positive is 'maybe'"),
+        (CLEAN, ["--save", "rows"], "would be overwritten"),
+        (CLEAN, ["--save", "nowhere/model"], "cannot be written"),
+        (CLEAN, ["--load", "rows"], "--target does not go with --load"),
+    ],
+    ids=lambda value: "" if len(value) > 60 else None,
+)
+def test_errors_are_one_line_that_names_the_cause(run, content, flags, cause):
+    assert re.match(f"jaxclass: .*{cause}", run(content, "--target", "bought", *flags))
+
+
+def test_saving_and_predicting(run):
+    content = FRAME.replace({"yes": "=1+1"}).assign(extra=0).to_csv(index=False)
+    run(content, "--target", "bought", "--drop", "extra", "--positive", "=1+1", "--save", "model")
+    run(
+        X.iloc[:, ::-1].rename(columns=str.upper).to_csv(index=False),
+        "--load",
+        "model",
+        "--output",
+        "out.csv",
+    )
+    table, expected = pd.read_csv("out.csv"), jc.load("model").predict_proba(X)
+    assert list(table) == ["prediction", "p(no)", "p(=1+1)"]
+    np.testing.assert_allclose(table.iloc[:, 1:], expected, rtol=1e-5)
+    assert table["prediction"].tolist() == np.where(expected[:, 1] > 0.5, "'=1+1", "no").tolist()
+
+
+def test_libsvm(run, tmp_path):
+    X, y = blobs()
+    dump_svmlight_file(X, 2 * y - 1, str(tmp_path / "all"), zero_based=False)
+    assert "103 rows, 4 features" in run(
+        (tmp_path / "all").read_bytes(), "--model", "tree", "--save", "model"
+    )
+    label = run("1 1:0.5\n", "--load", "model").splitlines()[1].split(",")[0]
+    assert label == str(jc.load("model").predict([[0.5, 0, 0, 0]])[0]) and label in ("1", "-1")
+
+
+def test_only_trees_go_unscaled():
+    plain = {name for name in NAMES if not hasattr(default_grid(name, 4, True).models[0], "steps")}
+    assert plain == {"tree", "forest", "adaboost"}

@@ -1,7 +1,4 @@
-"""The `jaxclass` command."""
-
-import argparse
-from collections.abc import Sequence
+"""What the command does with no file."""
 
 import numpy as np
 
@@ -13,9 +10,8 @@ from jaxclass.models.logistic import logistic
 from jaxclass.selection.grid import grid
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def demo() -> None:
     """Choose a classifier of handwritten digits, and test it on rows that took no part in the choice."""
-    argparse.ArgumentParser(prog="jaxclass", description=main.__doc__).parse_args(arguments)
     from sklearn.datasets import load_digits
 
     X, y = map(np.asarray, load_digits(return_X_y=True))

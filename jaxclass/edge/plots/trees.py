@@ -1,4 +1,4 @@
-"""A tree, drawn with matplotlib."""
+"""A tree, as boxes and lines."""
 
 import textwrap
 from typing import TYPE_CHECKING, Any

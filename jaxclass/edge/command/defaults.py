@@ -1,0 +1,48 @@
+"""Each model's grid and scaling at the command line."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxclass.core.chain import chain
+from jaxclass.core.model import Model
+from jaxclass.features.standardize import standardize
+from jaxclass.models.adaboost import adaboost
+from jaxclass.models.forest import forest
+from jaxclass.models.kernel_svm import kernel_svm
+from jaxclass.models.logistic import logistic
+from jaxclass.models.svm import svm
+from jaxclass.models.tree import tree
+from jaxclass.selection.grid import Grid, grid
+
+NAMES = ("logistic", "lasso", "svm", "kernel_svm", "tree", "forest", "adaboost", "mlp")
+
+
+def _mlp(**settings: Any) -> Model:
+    from jaxclass.nets.perceptron import mlp
+
+    return mlp(**settings)
+
+
+def default_grid(name: str, variance: float, scaled: bool) -> Grid:
+    """`variance` is that of all features together, after any scaling."""
+    gammas = [float(f"{factor / variance:.2g}") for factor in (0.1, 0.3, 1, 3)]
+    choices: dict[str, tuple[Callable[..., Model], dict[str, Any]]] = {
+        "logistic": (logistic, {"l2": np.logspace(1, -6, 15)}),
+        "lasso": (logistic, {"l1": np.logspace(-0.5, -4, 8)}),
+        "svm": (svm, {"l2": np.logspace(1, -4, 6)}),
+        "kernel_svm": (kernel_svm, {"gamma": gammas, "l2": np.logspace(-1, -5, 5)}),
+        "tree": (tree, {"depth": range(1, 17)}),
+        "forest": (forest, {"trees": [100]}),
+        "adaboost": (adaboost, {"rounds": range(10, 301, 10)}),
+        "mlp": (_mlp, {"learning_rate": [1e-3, 1e-2], "epochs": [2, 5, 10, 20, 50]}),
+    }
+    make, axes = choices[name]
+
+    def model(**settings: Any) -> Model:
+        plain = not scaled or make in (tree, forest, adaboost)
+        return make(**settings) if plain else chain(standardize(), make(**settings))
+
+    model.__name__ = name
+    return grid(model, **axes)

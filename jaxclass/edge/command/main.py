@@ -1,0 +1,175 @@
+"""Choose a classifier by cross-validation, or predict with a saved one. With no FILE, run a demonstration."""
+
+import argparse
+import functools
+import operator
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jaxclass.edge.classifier import Classifier
+from jaxclass.edge.command import files
+from jaxclass.edge.command.defaults import NAMES, default_grid
+from jaxclass.edge.command.demo import demo
+from jaxclass.edge.cross_validate import cross_validate
+from jaxclass.edge.notes import FitWarning
+from jaxclass.edge.saving.archive import replacing
+from jaxclass.edge.saving.loading import load
+from jaxclass.edge.tables import is_scipy, learn_table
+from jaxclass.selection.scoring import METRICS
+
+_FOR_TRAINING = (
+    "target",
+    "model",
+    "positive",
+    "groups",
+    "drop",
+    "categories",
+    "save",
+    "folds",
+    "seed",
+    "metric",
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"jaxclass: {' '.join(message.split())}\n")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="jaxclass", description=__doc__, allow_abbrev=False)
+    several: Any = {"nargs": "+", "action": "extend", "default": []}
+    parser.add_argument("file", nargs="?", metavar="FILE", help="CSV with a header; without --target, LIBSVM")
+    add = parser.add_argument_group("choosing").add_argument
+    add("--target", metavar="COLUMN", help="the labels")
+    add(
+        "--model",
+        **several,
+        type=str.lower,
+        choices=NAMES,
+        metavar="NAME",
+        help=f"{', '.join(NAMES)} (default: logistic)",
+    )
+    add("--folds", type=int, default=5, metavar="N", help="default: 5")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add(
+        "--metric",
+        choices=METRICS,
+        default="error",
+        metavar="NAME",
+        help=f"{', '.join(METRICS)} (default: error)",
+    )
+    add("--positive", metavar="LABEL", help="the class of interest, of two")
+    add("--groups", metavar="COLUMN", help="keep rows with the same value in one fold")
+    add("--drop", **several, metavar="COLUMN", help="leave these out")
+    add(
+        "--categories", **several, metavar="COLUMN", help="take these as categories, though they hold numbers"
+    )
+    add("--save", metavar="MODEL", help="fit the winner to all rows, and write it here")
+    add = parser.add_argument_group("predicting").add_argument
+    add("--load", metavar="MODEL", help="give each row's label and posteriors, as CSV")
+    add("--output", metavar="CSV", help="default: standard output")
+    add = parser.add_argument_group("reading CSV").add_argument
+    add("--sep", default=",", help="the separator; \\t for a tab (default: a comma)")
+    add("--decimal", default=".", help="the decimal mark (default: a point)")
+    add("--encoding", default="utf-8", help="default: utf-8")
+    add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+    add("--missing", **several, metavar="TEXT", help="further marks of a missing value")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    given = [name for name, value in vars(options).items() if value != parser.get_default(name)]
+    if options.file is None and given:
+        parser.error("name a FILE, before --model, --drop, --categories and --missing")
+    if stray := [name for name in given if name in (_FOR_TRAINING if options.load else ("output",))]:
+        parser.error(f"--{stray[0]} {'does not go with' if options.load else 'needs'} --load")
+    try:
+        for path in filter(None, (options.save, options.output)):
+            _require_writable(Path(path), options)
+        with warnings.catch_warnings(action="always", category=FitWarning):
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            if options.file is None:
+                demo()
+            else:
+                (_predict if options.load else _choose)(options)
+    except (OSError, ValueError, TypeError, FloatingPointError, MemoryError) as problem:
+        parser.error(str(problem))
+
+
+def _require_writable(path: Path, options: argparse.Namespace) -> None:
+    if not path.parent.is_dir() or path.is_dir():
+        raise ValueError(f"{path} cannot be written: it must be a file in a folder that exists")
+    if path.exists() and any(path.samefile(read) for read in filter(None, (options.file, options.load))):
+        raise ValueError(f"{path} is an input, and would be overwritten")
+
+
+def _choose(options: argparse.Namespace) -> None:
+    if options.target:
+        X, y, groups = files.training_table(options)
+    elif (
+        options.groups
+        or options.drop
+        or options.categories
+        or Path(options.file).suffix.lower() in (".csv", ".tsv")
+    ):
+        raise ValueError("name the column of labels with --target")
+    else:
+        (X, y), groups = files.libsvm(options.file), None
+    # Standardizing would blow up the rare features of a truly sparse X.
+    scaled = not is_scipy(X) or X.nnz > np.prod(X.shape) / 4
+    variance = learn_table(X, None).values.shape[1] if scaled else X.power(2).sum() / X.shape[0] or 1
+    grids = [default_grid(name, variance, scaled) for name in dict.fromkeys(options.model or ["logistic"])]
+    positive = options.positive
+    for label in np.unique(y).tolist() if positive else ():
+        positive = label if str(label) in (options.positive, options.positive.removeprefix("+")) else positive
+    settings = {"groups": groups, "metric": options.metric, "positive": positive}
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # The summary has them.
+        cv = cross_validate(
+            functools.reduce(operator.add, grids), X, y, options.folds, options.seed, **settings
+        )
+    print(f"{len(y):,} rows, {len(cv._setup.prepared.features.names):,} features, {len(cv.classes)} classes")
+    print(cv)
+    if options.save:
+        cv.refit().save(options.save)
+        print(f"Saved {options.save}")
+
+
+def _predict(options: argparse.Namespace) -> None:
+    import pandas
+
+    fitted = load(options.load)
+    if not isinstance(fitted, Classifier) or fitted.targets is not None or fitted._features.words is not None:
+        raise ValueError(f"{options.load} must hold a classifier of a table, with one label a row")
+    if fitted._features.sparse:
+        X = files.libsvm(options.file, fitted._features.shape[0])[0]
+    else:
+        X = files.read_csv(options).dropna(how="all")
+        X = X.rename(
+            columns={
+                files.column(X, str(name)): name
+                for name, kind in (fitted.columns or {}).items()
+                if kind != "identifier"
+            }
+        )
+    posterior = fitted.predict_proba(X)
+    table = pandas.DataFrame(posterior, columns=[f"p({label})" for label in fitted.classes.tolist()])
+    table.insert(0, "prediction", [_as_text(label) for label in fitted.classes[posterior.argmax(1)].tolist()])
+    if options.output is None:
+        table.to_csv(sys.stdout, index=False, float_format="%.6g")
+        return
+    with replacing(options.output) as file:
+        table.to_csv(file, index=False, float_format="%.6g")
+
+
+def _as_text(label: Any) -> Any:
+    """A spreadsheet would run a text that begins like a formula."""
+    return f"'{label}" if isinstance(label, str) and re.match(r"[=@\t\r]|[-+](?![\d.]*$)", label) else label

@@ -1,0 +1,101 @@
+"""A DataFrame as one matrix, with what the user should know about its columns."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from jaxclass.edge.columns import Column, describe, encode
+from jaxclass.edge.wording import listed
+
+Schema = tuple[Column, ...]
+
+_MOST_ENTRIES = 2**29  # Of the indicators of all categories.
+_LEAST_ROWS = 50  # Fewer may count upward by chance.
+
+
+def read_schema(frame: Any, live: np.ndarray) -> Schema:
+    if _is_plain(frame):
+        gaps = frame.isna().to_numpy()[live].any(0).tolist()
+        return tuple(Column(name, "number", gap) for name, gap in zip(frame.columns, gaps, strict=True))
+    schema = tuple(describe(series, live) for _, series in frame.items())
+    if not any(column.names for column in schema):
+        raise ValueError(
+            f"X has no features: nearly every row of {list(frame.columns)} has a text of its own; "
+            "to count words, pass that column alone, as X[name]"
+        )
+    widest = max(schema, key=lambda column: len(column.categories))
+    if (entries := len(frame) * sum(len(column.categories) for column in schema)) > _MOST_ENTRIES:
+        raise ValueError(
+            f"the categories would take {entries:,} entries, past the limit of {_MOST_ENTRIES:,}; "
+            f"column {widest.name!r} has the most, {len(widest.categories)}"
+        )
+    return schema
+
+
+def _is_plain(frame: Any) -> bool:
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes)
+
+
+def as_matrix(frame: Any, schema: Schema) -> tuple[np.ndarray, list[str]]:
+    """The features of the schema's columns, taken by name, and remarks on values that are new."""
+    used = [column for column in schema if column.kind != "identifier"]
+    if lacking := [column.name for column in used if column.name not in frame.columns]:
+        raise ValueError(f"X lacks the columns {lacking}, which the model was trained on")
+    frame = frame[[column.name for column in used]]
+    require_distinct(list(frame.columns))
+    if _is_plain(frame) and all(column.kind == "number" for column in used):
+        values = frame.to_numpy()
+        return values.astype(float) if values.dtype == object else values, []
+    parts, unseen = zip(*(encode(column, frame[column.name]) for column in used), strict=True)
+    return np.hstack(parts), [
+        f"Column {column.name!r} has categories that training did not see, which count as none of the "
+        f"known ones: {listed([f'{text!r} in {count} rows' for text, count in counts.items()])}."
+        for column, counts in zip(used, unseen, strict=True)
+        if counts
+    ]
+
+
+def require_distinct(names: list[Any]) -> None:
+    if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise ValueError(f"X has two columns named {twice[0]!r}")
+
+
+def about_new_gaps(frame: Any, schema: Schema) -> list[str]:
+    whole = [column.name for column in schema if not column.gaps and column.kind != "identifier"]
+    counts = frame[whole].isna().sum()
+    places = listed([f"{name!r} in {count} rows" for name, count in counts[counts > 0].items()])
+    return (
+        [f"Values are missing where training had none missing, and are filled in: {places}."]
+        if places
+        else []
+    )
+
+
+def about_columns(frame: Any, schema: Schema, y: Any) -> list[str]:
+    remarks = []
+    if names := [repr(column.name) for column in schema if column.kind == "identifier"]:
+        remarks.append(
+            f"Left out as identifiers, with too many distinct texts: {listed(names)}. To use one, make it "
+            "a category; if it marks rows that belong together, pass it as groups."
+        )
+    counters = (
+        frame.select_dtypes("integer").dropna(axis=1) if len(frame) >= _LEAST_ROWS else frame.iloc[:, :0]
+    )
+    dense = counters.columns[(counters.max() / 1.0 - counters.min()).between(len(frame) - 1, 2 * len(frame))]
+    if names := [repr(name) for name in dense if frame[name].is_unique]:
+        remarks.append(
+            f"Used as features, but they look like row numbers: {listed(names)}. Drop any that is."
+        )
+    for column in schema:
+        spellings = collections.defaultdict(list)
+        for text in column.categories:
+            spellings[text.casefold()].append(text)
+        if alike := [texts for texts in spellings.values() if len(texts) > 1]:
+            remarks.append(
+                f"Column {column.name!r} has {alike[0]} as different categories. Unify their case."
+            )
+    name = getattr(y, "name", None)
+    if name is not None and name in frame.columns and frame[name].tolist() == y.tolist():
+        remarks.append(f"Column {name!r} is y itself, so the scores mean nothing. Drop it from X.")
+    return remarks

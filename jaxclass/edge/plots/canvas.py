@@ -1,0 +1,50 @@
+"""What all plots share."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_CELLS = 150  # That get their number written in them.
+_MOST_TICKS = 30
+MOST_IN_LEGEND = 12
+
+
+def axes(ax: Any, height: float = 3.6) -> "Axes":
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(5.6, height), layout="constrained")[1] if ax is None else ax
+
+
+def literal(value: Any) -> str:
+    """A user's value, with nothing that matplotlib would take for mathematics."""
+    text = f"{value:.3g}" if isinstance(value, float) else str(getattr(value, "__name__", value))
+    return text.replace("$", r"\$")
+
+
+def legend(ax: "Axes", entries: list[tuple[Any, str]]) -> None:
+    if entries:
+        ax.legend(*zip(*entries, strict=True), fontsize="small")
+
+
+def cells(
+    ax: "Axes", values: np.ndarray, rows: list[Any], columns: list[Any], colours: str, form: str
+) -> Any:
+    """A heat map, with its labels."""
+    image = ax.imshow(values, cmap=colours, aspect="auto")
+    for axis, labels in (ax.xaxis, columns), (ax.yaxis, rows):
+        step = -(-len(labels) // _MOST_TICKS)
+        axis.set_ticks(range(0, len(labels), step), list(map(literal, labels[::step])))
+    if sum(len(literal(label)) + 2 for label in columns) > 50:
+        ax.tick_params("x", labelrotation=90)
+    for (row, column), value in np.ndenumerate(values if values.size <= _MOST_CELLS else np.zeros((0, 0))):
+        if not np.isnan(value):
+            ink = (
+                "white"
+                if np.dot(image.cmap(image.norm(float(value)))[:3], (0.3, 0.6, 0.1)) < 0.5
+                else "black"
+            )
+            ax.text(column, row, format(value, form), ha="center", va="center", color=ink, size="x-small")
+    return image

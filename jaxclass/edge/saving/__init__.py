@@ -1,0 +1,1 @@
+"""Classifiers and results as files. The format is in docs/saving.md."""

@@ -1,0 +1,122 @@
+"""From a file to the Classifier or CrossValidation that was saved."""
+
+import operator
+import os
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclass.core.data import Data
+from jaxclass.core.model import is_model
+from jaxclass.edge.classifier import Classifier
+from jaxclass.edge.features import Features, float_dtype
+from jaxclass.edge.inputs import Prepared
+from jaxclass.edge.jobs import Setup
+from jaxclass.edge.outcomes import Outcomes
+from jaxclass.edge.precomputing import Precomputed
+from jaxclass.edge.results import CrossValidation
+from jaxclass.edge.saving import archive
+from jaxclass.edge.saving.encoding import Encoder, Foreign, decode
+from jaxclass.edge.scores import Scores
+from jaxclass.edge.targets import lift
+from jaxclass.selection.families import families
+from jaxclass.selection.grid import Grid
+from jaxclass.selection.held_out import held_out
+from jaxclass.selection.programs import score_shape
+from jaxclass.selection.scoring import as_metric
+from jaxclass.selection.tiles import Job, Outcome
+
+
+def load(path: str | os.PathLike[str], model: Any = None) -> Any:
+    """The Classifier or CrossValidation that `save` wrote. No code in or named by the file is run.
+
+    Args:
+        model: Needed if yours had a function or class of your own: that Model or grid, or a list of it and
+            your metric. Only the code is taken from it, by name; settings come from the file.
+
+    >>> import tempfile, jaxclass as jc
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     jc.fit(jc.tree(1), [[0.0], [1.0]], ["no", "yes"]).save(f"{folder}/stump.jaxclass")
+    ...     jc.load(f"{folder}/stump.jaxclass").predict([[0.8]]).tolist()
+    ['yes']
+    """
+    index, arrays = archive.read(path)
+    try:
+        content, needs, build = index["content"], dict(index["needs"]), _BUILDERS[index["kind"]]
+        about = decode([content[name] for name in ("features", "classes", "targets")], arrays, {})
+    except (KeyError, IndexError, TypeError, ValueError) as problem:
+        raise _unreadable(path, problem) from None
+    foreign = _users_code(model, needs, *about)
+    if lacking := [name for name in needs if len(foreign.get(name, ())) != needs[name]]:
+        remedy = "pass the Model or grid that has it, as in jc.load(path, model)"
+        raise ValueError(
+            f"{path} needs your own {', '.join(lacking)}, as a file holds no code; "
+            + (remedy if model is None else "what you passed does not have just these")
+        )
+    try:
+        return build(**{name: decode(node, arrays, foreign) for name, node in content.items()})
+    except (KeyError, IndexError, TypeError, ValueError) as problem:
+        raise _unreadable(path, problem) from None
+
+
+def _unreadable(path: Any, problem: Exception) -> ValueError:
+    return ValueError(f"{path} cannot be loaded: {'it lacks ' * isinstance(problem, KeyError)}{problem}")
+
+
+def _users_code(given: Any, needs: dict[str, int], features: Features, classes: Any, targets: Any) -> Foreign:
+    """What `given` holds; and if that is not enough, the classes of the parameters that it would fit."""
+    encode = Encoder()
+    encode(given)
+    if needs.keys() <= encode.foreign.keys():
+        return encode.foreign
+    n, like = 4096, jax.ShapeDtypeStruct
+    y = like((n,) if targets is None else (n, len(targets)), np.int32)
+    rows: Any = like((n, *features.shape), float_dtype()), y, like((n,), float_dtype()), like((n,), np.int32)
+    for each in given if isinstance(given, list) else [given]:
+        models = each.models if isinstance(each, Grid) else [each] if is_model(each) else []
+        for family in families(models):
+            model = models[family.runs[0][0]]
+            model = model if targets is None else lift(model, None, False)
+            encode(jax.eval_shape(model.fit, Data(*rows, n_classes=len(classes)), jax.random.key(0))[0])
+    return encode.foreign
+
+
+def _classifier(features: Features, present: Any, **public: Any) -> Classifier:
+    return Classifier(**public, _features=features, _present=present)
+
+
+def _results(model: Grid, **saved: Any) -> CrossValidation:
+    rows, info, classes = saved["rows"], saved["info"], saved["classes"]
+    data = Data(np.zeros((len(rows["y"]), 1)), **rows, n_classes=len(classes))
+    table, metric = held_out(data, saved["folds"]), as_metric(saved["metric"], score_shape(data))
+    job = Job(data, saved["folds"], table, saved["seed"], None, False, 0, False, None)
+    prepared = Prepared(data, classes, saved["features"], saved["targets"], saved["remarks"])
+    setup = Setup(
+        model,
+        model.models,
+        job,
+        metric,
+        saved["pooled"],
+        saved["rule"],
+        prepared,
+        Precomputed([], None),
+        None,
+        True,
+    )
+
+    def outcome(candidate: int, scores: np.ndarray) -> Outcome:
+        padded = np.zeros(table.real.shape + scores.shape[1:], scores.dtype)
+        padded[table.real] = scores
+        params = saved["params"] and saved["params"][candidate]
+        return Outcome(candidate, params, jax.tree.map(operator.itemgetter(candidate), info), padded)
+
+    outcomes = Outcomes.restored(job, model.models, [outcome(*pair) for pair in enumerate(saved["held_out"])])
+    scores = Scores(outcomes, len(model), metric, saved["pooled"], False)
+    scores._values = saved["scores"]
+    return CrossValidation(
+        model, metric.name, scores, info, saved["best_index"], saved["notes"], outcomes, setup
+    )
+
+
+_BUILDERS = {"Classifier": _classifier, "CrossValidation": _results}

@@ -1,0 +1,71 @@
+"""Features that the training rows leave undefined: missing values, and categories that none of them has."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxclass.core.data import Data
+from jaxclass.core.model import Info, model
+from jaxclass.core.views import Affine, as_array, as_view, is_sparse, multiply
+
+
+class Means(NamedTuple):
+    """Kept in two parts, so that a large mean does not swallow the digits of the data."""
+
+    origin: Float[Array, " d"]
+    offset: Float[Array, " d"]
+
+    @property
+    def mean(self) -> Float[Array, " d"]:
+        return self.origin + self.offset
+
+
+@model
+class Impute:
+    takes_missing = True
+
+    def fit(self, data: Data, key: Array) -> tuple[Means, Info]:
+        X, weight = as_view(data.X), data.weight / data.weight.sum()
+        if is_sparse(X):
+            return Means(X.shift, multiply(weight, X.base) * X.scale), Info()
+        known = ~jnp.isnan(X.base)
+        total, mass = multiply(weight, jnp.where(known, X.base, 0)), multiply(weight, known.astype(X.dtype))
+        return Means(X.shift, total / jnp.where(mass > 0, mass, 1) * X.scale), Info()
+
+    def apply(self, params: Means, X: Any) -> Affine:
+        X = as_view(X)
+        if is_sparse(X):
+            return X
+        fill = (params.origin - X.shift + params.offset) / jnp.where(X.scale == 0, 1, X.scale)
+        return Affine(jnp.where(jnp.isnan(X.base), fill, X.base), X.scale, X.shift)
+
+
+def impute() -> Impute:
+    """NaN -> the weighted mean of that feature in the training rows, or 0 if they have no value.
+
+    A DataFrame gets this by itself. Each fold holds its own copy of X.
+
+    >>> import jax, jaxclass as jc
+    >>> data = jc.data([[1.0], [float("nan")], [5.0]], [0, 1, 1])
+    >>> params, _ = jc.impute().fit(data, jax.random.key(0))
+    >>> jc.as_array(jc.impute().apply(params, data.X)).tolist()
+    [[1.0], [3.0], [5.0]]
+    """
+    return Impute()
+
+
+@model
+class SeenCategories:
+    """Sets to 0 the indicator of any category that no training row has, as if it had no column."""
+
+    indicator: Bool[Array, " d"]
+
+    takes_missing = True
+
+    def fit(self, data: Data, key: Array) -> tuple[Bool[Array, " d"], Info]:
+        ones = jnp.where(self.indicator, as_array(data.X), 1)
+        return multiply((data.weight > 0).astype(ones.dtype), ones) > 0, Info()
+
+    def apply(self, params: Bool[Array, " d"], X: Any) -> Affine:
+        return as_view(X) * params

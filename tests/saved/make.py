@@ -1,0 +1,73 @@
+"""Write this format version's files: `python -m tests.saved.make`. Those of a released one never change."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from flax import nnx
+from scipy.sparse import csr_array
+
+import jaxclass as jc
+from jaxclass.edge.saving.archive import VERSION
+from tests.support import messy, scaled_logistic
+
+FOLDER = Path(__file__).parent
+
+
+def cases():
+    frame, y = messy()
+    X = frame[["size", "member"]].fillna(50).to_numpy(float) / [10, 1]
+    X, three = np.column_stack([X, X[::-1] + 1.7e9 * np.array([1, 0])]), np.arange(90) % 3
+    texts = [
+        f"{colour} {label} thing{k % 7}"
+        for k, (colour, label) in enumerate(zip(frame["colour"], y, strict=True))
+    ]
+    images, small = np.resize(X[:, 0] * 20, (12, 28, 28, 1)).astype(np.uint8), X[:, :2]
+    maps = (
+        jc.impute(),
+        jc.standardize(),
+        jc.select_best(3),
+        jc.pca(2),
+        jc.polynomial(2),
+        jc.nystroem(5),
+        jc.fourier(6),
+    )
+    families = jc.grid(jc.tree, depth=[1, 2]) + jc.grid(jc.logistic, l2=[1.0, 0.1])
+    return {
+        "table": (scaled_logistic(0.1), frame.assign(name=[f"n{k}" for k in range(90)]), y),
+        "maps": (jc.chain(*maps, jc.one_vs_rest(jc.linear(jc.losses.squared_hinge, l1=1e-3))), X, three),
+        "texts": (jc.chain(jc.tfidf(), jc.svm(0.1)), texts, np.column_stack([y == "yes", three == 0])),
+        "landmarks": (jc.chain(jc.tfidf(), jc.nystroem(4), jc.logistic(0.1)), texts, y),
+        "hard_margin": (jc.hard_margin_svm(), small, small[:, 1] > 0),
+        "kernel": (jc.kernel_svm(0.1, kernel="polynomial", degree=2), csr_array(small), three),
+        "penalties": (
+            jc.feature_penalties(jc.logistic(), [0.1, 1.0]),
+            small,
+            frame["day"].dt.date[three].to_numpy(),
+        ),
+        "forest": (jc.forest(3, depth=2), frame, y),
+        "boosting": (jc.calibrated(jc.adaboost(3), folds=2), X, y),
+        "perceptrons": (jc.ensemble(jc.mlp(3, epochs=1), 2), small, y),
+        "network": (jc.net(jc.nets.lenet5, epochs=1, augment=jc.images.random_flip), images, three[:12]),
+        "frozen": (
+            jc.chain(jc.nets.frozen(jc.nets.lenet5(rngs=nnx.Rngs(0))), jc.tree(2)),
+            images,
+            three[:12],
+        ),
+        "results": (
+            jc.grid(scaled_logistic, l2=[1.0, 0.1]) + jc.tuned(families, 2),
+            frame.drop(columns="day"),
+            y,
+        ),
+    }
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", jc.FitWarning)
+    folder, expected = FOLDER / str(VERSION), {}
+    folder.mkdir()
+    for name, (model, X, y) in cases().items():
+        made = jc.cross_validate(model, X, y, 3) if name == "results" else jc.fit(model, X, y)
+        expected[name] = made.out_of_fold() if name == "results" else made.predict_proba(X)
+        made.save(folder / f"{name}.jaxclass")
+    np.savez(folder / "posteriors.npz", **expected)
