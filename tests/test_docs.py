@@ -1,6 +1,7 @@
 """The Python examples of each page run, in order, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -22,3 +23,8 @@ def test_links_exist():
     for page in PAGES.values():
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_reference_is_current():
+    reference = runpy.run_path(str(ROOT / "docs" / "reference.py"))
+    assert reference["PAGE"].read_text() == reference["page"](), "run python docs/reference.py"
