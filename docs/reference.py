@@ -11,12 +11,21 @@ import jaxclass as jc
 PAGE = Path(__file__).with_suffix(".md")
 
 
-def _signature(function: Any) -> str:
-    def plain(each: inspect.Parameter) -> inspect.Parameter:
-        return each.replace(annotation=each.empty)
+class _Name(str):
+    __repr__ = str.__str__
 
-    parameters = [plain(each) for each in inspect.signature(function).parameters.values() if each.name != "self"]
-    return re.sub(r"<(?:\w+ of <)?function (\w+) at \w+>+", r"\1", str(inspect.Signature(parameters)))
+
+def _plain(parameter: inspect.Parameter) -> inspect.Parameter:
+    """Without its type, and with a name in place of a default that would print its address."""
+    default = parameter.default
+    if " at 0x" in repr(default):
+        default = _Name(getattr(default, "__name__", "..."))
+    return parameter.replace(annotation=parameter.empty, default=default)
+
+
+def _signature(function: Any) -> str:
+    parameters = inspect.signature(function).parameters
+    return str(inspect.Signature([_plain(each) for name, each in parameters.items() if name != "self"]))
 
 
 def _entry(name: str, value: Any) -> str:
@@ -29,17 +38,28 @@ def _entry(name: str, value: Any) -> str:
 
 
 def _entries(module: Any) -> Iterator[str]:
-    own = (name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__)
-    for name in sorted(getattr(module, "__all__", None) or (name for name in own if name[0] != "_"), key=str.lower):
+    own = (
+        name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
+    )
+    for name in sorted(
+        getattr(module, "__all__", None) or (name for name in own if name[0] != "_"), key=str.lower
+    ):
         if not inspect.ismodule(value := getattr(module, name)):
             yield _entry(name, value)
             for member, each in vars(value).items() if inspect.isclass(value) else ():
-                if member[0] != "_" and (inspect.isfunction(each) or isinstance(each, property)) and each.__doc__:
+                if (
+                    member[0] != "_"
+                    and (inspect.isfunction(each) or isinstance(each, property))
+                    and each.__doc__
+                ):
                     yield _entry(f"{name}.{member}", each)
 
 
 def page() -> str:
-    parts = ["# Reference", "`python docs/reference.py` makes this page from the docstrings. `help()` also shows their examples."]
+    parts = [
+        "# Reference",
+        "`python docs/reference.py` makes this page from the docstrings. `help()` also shows their examples.",
+    ]
     inner = [name for name in [*jc.__all__, "sklearn"] if inspect.ismodule(getattr(jc, name))]
     for name, module in [("jaxclass", jc), *((f"jaxclass.{name}", getattr(jc, name)) for name in inner)]:
         parts += [f"## {name}", *_entries(module)]

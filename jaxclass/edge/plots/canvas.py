@@ -39,12 +39,9 @@ def cells(
         axis.set_ticks(range(0, len(labels), step), list(map(literal, labels[::step])))
     if sum(len(literal(label)) + 2 for label in columns) > 50:
         ax.tick_params("x", labelrotation=90)
+    brightness = np.asarray(image.to_rgba(values))[..., :3] @ (0.3, 0.6, 0.1)
     for (row, column), value in np.ndenumerate(values if values.size <= _MOST_CELLS else np.zeros((0, 0))):
         if not np.isnan(value):
-            ink = (
-                "white"
-                if np.dot(image.cmap(image.norm(float(value)))[:3], (0.3, 0.6, 0.1)) < 0.5
-                else "black"
-            )
+            ink = "white" if brightness[row, column] < 0.5 else "black"
             ax.text(column, row, format(value, form), ha="center", va="center", color=ink, size="x-small")
     return image
