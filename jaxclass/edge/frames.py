@@ -1,6 +1,8 @@
 """A DataFrame as one matrix, with what the user should know about its columns."""
 
 import collections
+import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -88,14 +90,17 @@ def about_columns(frame: Any, schema: Schema, y: Any) -> list[str]:
             f"Used as features, but they look like row numbers: {listed(names)}. Drop any that is."
         )
     for column in schema:
-        spellings = collections.defaultdict(list)
-        for text in column.categories:
-            spellings[text.casefold()].append(text)
-        if alike := [texts for texts in spellings.values() if len(texts) > 1]:
-            remarks.append(
-                f"Column {column.name!r} has {alike[0]} as different categories. Unify their case."
-            )
+        if alike := spelled_alike(column.categories):
+            remarks.append(f"Column {column.name!r} has {alike} as different categories. Spell them one way.")
     name = getattr(y, "name", None)
     if name is not None and name in frame.columns and frame[name].tolist() == y.tolist():
         remarks.append(f"Column {name!r} is y itself, so the scores mean nothing. Drop it from X.")
     return remarks
+
+
+def spelled_alike(texts: Iterable[str]) -> list[str]:
+    """The first few distinct texts that differ only in letter case, Unicode form or a final period."""
+    spellings = collections.defaultdict(list)
+    for text in texts:
+        spellings[unicodedata.normalize("NFKC", text).casefold().removesuffix(".")].append(text)
+    return next((alike for alike in spellings.values() if len(alike) > 1), [])

@@ -165,3 +165,10 @@ def test_impute_equals_scikit_learn_far_from_zero():
         np.asarray(jc.impute().apply(params, data.X), float), expected, rtol=0, atol=1e-3
     )
     jc.testing.check_model(jc.impute(), X[["size", "member"]], Y)
+
+
+@pytest.mark.parametrize("other", ["CAF\u00c9", "cafe\u0301", "caf\u00e9.", "\uff43af\u00e9"])
+def test_two_spellings_of_a_category_are_reported(other):
+    frame = pd.DataFrame({"place": ["caf\u00e9", "bar", other, "bar"] * 5})
+    with pytest.warns(jc.FitWarning, match="'place' has .* as different categories"):
+        jc.fit(jc.logistic(), frame, [0, 1] * 10)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxclass.edge.frames import spelled_alike
 from jaxclass.edge.readers import read_libsvm
 from jaxclass.edge.wording import listed
 
@@ -55,9 +56,8 @@ def training_table(options: argparse.Namespace) -> tuple[Any, Any, Any]:
     if f"{target}.1" in frame:  # As pandas renames the second.
         raise ValueError(f"{options.file} seems to have two columns named {target!r}; rename one")
     y, groups = _labels(frame[target]), _labels(frame[group]) if group else None
-    spellings = y.drop_duplicates().astype(str)
-    if len(alike := spellings[spellings.str.casefold().duplicated(keep=False)]):
-        raise ValueError(f"column {target!r} has labels that differ only in case, {listed(map(repr, alike))}")
+    if alike := spelled_alike(y.drop_duplicates().astype(str)):
+        raise ValueError(f"column {target!r} has labels that differ only in case or spelling, {alike}")
     frame = frame.astype({column(frame, name): "category" for name in options.categories})
     unused = {target, group, *(column(frame, name) for name in options.drop)}
     return frame[[name for name in frame.columns if name not in unused]], y, groups
