@@ -21,6 +21,7 @@ from jaxclass.edge.compacting import compact
 from jaxclass.edge.confidence import Conformal
 from jaxclass.edge.estimates import Estimate, on_test_rows, require_options
 from jaxclass.edge.features import Features
+from jaxclass.edge.frames import about_order
 from jaxclass.edge.inputs import (
     Prepared,
     class_factors,
@@ -168,6 +169,7 @@ class Classifier:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The scores, class numbers, weights and row numbers of the rows of positive weight."""
         scores = self._class_scores(X)
+        notes.warn(about_order(X, y=y, weights=weights))
         y, weight = (
             known_labels(y, len(scores), self.classes, self.targets),
             row_weights(weights, len(scores)),

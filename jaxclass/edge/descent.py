@@ -69,6 +69,7 @@ def tune_by_gradient(
     optimizer: Any = None,
     spread: float | None = 1.0,
     weights: Any = None,
+    positive: Any = None,
     groups: Any = None,
     progress: bool | None = None,
 ) -> Descent:
@@ -92,9 +93,8 @@ def tune_by_gradient(
     spread = number("spread", spread, positive=True, optional=True)
     point = _logarithms(start)
     grid = candidates(function, [start])
-    setup = set_up(
-        grid, X, y, folds, seed, weights=weights, class_weight=None, groups=groups, metric="log_loss"
-    )
+    rows_and_labels: Any = {"weights": weights, "positive": positive, "groups": groups}
+    setup = set_up(grid, X, y, folds, seed, **rows_and_labels, class_weight=None, metric="log_loss")
     data, folds = setup.prepared.data, setup.job.folds
     if len(folds) * data.y.size > _MOST_ENTRIES:
         raise ValueError(f"all folds run at once, and {len(folds):,} of {len(data.y):,} rows are too many")

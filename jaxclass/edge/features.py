@@ -102,6 +102,10 @@ class Features:
 
     def read(self, X: Any) -> tuple[Any, list[str]]:
         """New rows, checked, and remarks on them. A DataFrame's columns are taken by name."""
+        if self.schema is not None and hasattr(X, "iloc") and not is_frame(X):
+            raise ValueError("X must be a DataFrame, but is a Series; for one row, write X.iloc[[0]]")
+        if is_frame(X) and not len(X):
+            raise ValueError("X has no rows")
         if (self.words is not None) != is_text(X):
             wanted = (
                 "numbers, but got texts" if self.words is None else "texts, so X must be a list of strings"
@@ -109,7 +113,7 @@ class Features:
             raise ValueError(f"the model was trained on {wanted}")
         if self.words is not None:
             return count_words(X, self.words)[0], []
-        if self.schema is not None and is_frame(X) and len(X):
+        if self.schema is not None and is_frame(X):
             values, remarks = as_matrix(X, self.schema)
             return values, remarks + ([] if self.fill is None else about_new_gaps(X, self.schema))
         if any(column.kind != "number" for column in self.schema or ()) and len(X):

@@ -98,9 +98,25 @@ def about_columns(frame: Any, schema: Schema, y: Any) -> list[str]:
     return remarks
 
 
+def about_order(X: Any, **others: Any) -> list[str]:
+    """Those of `others` whose pandas index is that of X in another order."""
+
+    def reordered(other: Any) -> bool:
+        if not hasattr(X, "iloc") or not hasattr(other, "iloc") or X.index.equals(other.index):
+            return False
+        return collections.Counter(X.index) == collections.Counter(other.index)
+
+    return [
+        f"X and {name} have the same index in different orders, but rows are paired by position. To pair "
+        f"them by index, pass {name}.loc[X.index]; if they are in order, pass {name}.to_numpy()."
+        for name, other in others.items()
+        if reordered(other)
+    ]
+
+
 def spelled_alike(texts: Iterable[str]) -> list[str]:
-    """The first few distinct texts that differ only in letter case, Unicode form or a final period."""
+    """The first distinct texts that differ only in letter case, padding, Unicode form or a final period."""
     spellings = collections.defaultdict(list)
     for text in texts:
-        spellings[unicodedata.normalize("NFKC", text).casefold().removesuffix(".")].append(text)
+        spellings[unicodedata.normalize("NFKC", text).strip().casefold().removesuffix(".")].append(text)
     return next((alike for alike in spellings.values() if len(alike) > 1), [])

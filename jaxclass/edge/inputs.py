@@ -13,7 +13,7 @@ from jaxclass.core.model import Model, draws_batches, takes_missing
 from jaxclass.core.rows import Streamed
 from jaxclass.edge.columns import is_frame
 from jaxclass.edge.features import Features, float_dtype, learn_features
-from jaxclass.edge.frames import about_columns
+from jaxclass.edge.frames import about_columns, about_order, spelled_alike
 from jaxclass.edge.tables import Table, learn_table
 from jaxclass.edge.targets import label_matrix
 from jaxclass.edge.wording import label
@@ -67,6 +67,7 @@ def prepare(
         )
     table = _table(X, weights)
     n, given = table.values.shape[0], y
+    remarks = about_order(X, y=y, weights=weights, groups=groups)
     weight = row_weights(weights, n)
     if matrix := label_matrix(y, n):
         (y, targets), classes = matrix, np.arange(2)
@@ -78,6 +79,8 @@ def prepare(
             raise ValueError(
                 f"only one class, {label(classes, seen[0])}, has rows of positive weight; two are needed"
             )
+        if alike := spelled_alike(name for name in classes.tolist() if isinstance(name, str)):
+            remarks.append(f"y has {alike} as different classes. Spell them one way.")
     if positive is not None:
         classes, y = _positive_last(positive, classes, y)
     group = None if groups is None else ranks("groups", groups, n)[1]
@@ -86,8 +89,9 @@ def prepare(
     values = features.encode(table.values)
     if raw and isinstance(X, np.memmap) and targets is None:
         values = Streamed(values)
-    remarks = tuple(about_columns(X, table.schema, given)) if table.schema else ()
-    return Prepared(_on_device(values, y, weight, group, len(classes)), classes, features, targets, remarks)
+    remarks += about_columns(X, table.schema, given) if table.schema else []
+    on_device = _on_device(values, y, weight, group, len(classes))
+    return Prepared(on_device, classes, features, targets, tuple(remarks))
 
 
 def _table(X: Any, weights: Any) -> Table:
@@ -102,8 +106,8 @@ def _positive_last(positive: Any, classes: np.ndarray, y: np.ndarray) -> tuple[n
         raise ValueError(f"positive is {positive!r}, but the classes are {labels[:20]}")
     if len(labels) > 2:
         raise ValueError(
-            f"positive= needs two classes, but y has {len(labels)}; for one against the rest, use "
-            f"y == {positive!r}"
+            f"positive= needs two classes, but y has {len(labels)}; for one against the rest, make the "
+            f"labels y == {positive!r}"
         )
     return (classes, y) if labels.index(positive) else (classes[::-1], 1 - y)
 
@@ -144,6 +148,8 @@ def _is_traced(value: Any) -> bool:
 
 
 def _one_per_row(name: str, values: Any, n: int) -> np.ndarray:
+    if isinstance(values, str):
+        raise ValueError(f"{name} must have one value for each row; for a column, pass X[{values!r}] itself")
     array = np.asarray(values)
     if array.dtype.kind in "US" and not isinstance(values, np.ndarray) and len(set(map(type, values))) > 1:
         array = np.asarray(values, object)  # NumPy would turn a NaN or a number among strings into text.

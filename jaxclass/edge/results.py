@@ -20,7 +20,7 @@ from jaxclass.edge.out_of_fold import OutOfFold
 from jaxclass.edge.outcomes import Outcomes
 from jaxclass.edge.plots import grids, predictions
 from jaxclass.edge.saving.writing import save_results
-from jaxclass.edge.scores import Scores
+from jaxclass.edge.scores import Scores, is_pooled
 from jaxclass.edge.targets import lift, with_own_settings
 from jaxclass.edge.tidying import own_params
 from jaxclass.edge.winners import winners
@@ -175,10 +175,12 @@ class CrossValidation:
         The column ending in `_se` is the standard error over folds of the metric that chose. With
         `training`, that metric on the training rows stands beside it.
         """
+        spread = standard_error(self.scores[self.metric], len(self.folds.ids))
+        pooled = is_pooled(self._setup.metric, self._outcomes.job.held_out, self._setup.pooled)
         return self._with_settings(
             {
                 self.metric: self.scores[self.metric].mean(1),
-                f"{self.metric}_se": standard_error(self.scores[self.metric], len(self.folds.ids)),
+                f"{self.metric}_se": spread * np.nan if pooled and len(self.folds.ids) == 1 else spread,
                 **({f"training_{self.metric}": self.training_scores().mean(1)} if training else {}),
                 **{name: values.mean(1) for name, values in self.scores.items()},
                 "converged": self.converged.all(1),
@@ -231,6 +233,9 @@ class CrossValidation:
             )
         return self.best_index
 
+    def _out_of_fold(self, resamples: int, seed: int) -> OutOfFold:
+        return OutOfFold(self._outcomes, ~self.failed.any(1), self._setup.pooled, resamples, seed)
+
     def estimate(
         self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
     ) -> Estimate:
@@ -242,7 +247,7 @@ class CrossValidation:
         self._one_winner("estimate")
         require_options(level, resamples, seed)
         slack = margins(self.scores[self.metric], self._setup.rule, len(self.folds.ids))
-        return OutOfFold(self._outcomes, ~self.failed.any(1), resamples, seed).estimate(
+        return self._out_of_fold(resamples, seed).estimate(
             self._metric(metric), self._setup.metric, slack, simplicity(self.grid.models), level
         )
 
@@ -257,8 +262,9 @@ class CrossValidation:
     ) -> "pandas.DataFrame":
         """Each candidate's score less the winner's, or that of candidate `against`, with a paired interval.
 
-        The last row, "majority", always guesses the commonest class. Scores are pooled over the folds.
-        Intervals are for one pair at a time, and flatter a winner that was chosen among many.
+        The last row, "majority", always guesses the commonest class. Scores are pooled over the folds, but
+        for AUC and average precision. Intervals are for one pair at a time, and flatter a winner that was
+        chosen among many.
         """
         require_options(level, resamples, seed)
         index = (
@@ -266,8 +272,7 @@ class CrossValidation:
         )
         if self.failed[index].any():
             raise ValueError(f"candidate {index} failed, so nothing can be compared against it")
-        pooled = OutOfFold(self._outcomes, ~self.failed.any(1), resamples, seed)
-        columns = pooled.differences(self._metric(metric), index, level)
+        columns = self._out_of_fold(resamples, seed).differences(self._metric(metric), index, level)
         table = self._with_settings(columns, np.append(np.arange(len(self.grid)), -1))
         return table.rename(index={len(self.grid): "majority"})
 
@@ -344,7 +349,10 @@ class CrossValidation:
 
     def _require_X(self, purpose: str) -> None:
         if self._setup.loaded:
-            raise ValueError(f"saved results hold no X for {purpose}; use jc.fit(cv.best_model, X, y)")
+            raise ValueError(
+                f"saved results hold no X for {purpose}; use jc.fit(cv.best_model, X, y), with any weights, "
+                "seed, class_weight and positive that the cross-validation had"
+            )
 
     def _refit(self) -> tuple[Classifier, list[str]]:
         self._require_X("a refit")

@@ -54,7 +54,8 @@ def of_results(cv: "CrossValidation", top: int) -> Summary:
     usual = {"converged": True, "failed": False}
     shown = shown.drop(columns=[name for name, value in usual.items() if np.all(table[name] == value)])
     shown = shown.dropna(axis=1, how="all").assign(chosen=np.where(shown["chosen"], "*", ""))
-    title = f"Cross-validation of {len(table)} candidate{'s' * (len(table) > 1)} x {len(cv.folds)} folds"
+    title = f"Cross-validation of {len(table)} candidate{'s' * (len(table) > 1)} x {len(cv.folds)} fold"
+    title += "s" * (len(cv.folds) > 1)
     title += f": the best {top} by {cv.metric}" if len(shown) < len(table) else ""
     return Summary(title, shown, _verdict(cv), cv.notes)
 

@@ -42,8 +42,13 @@ class Resampled(NamedTuple):
     missed: np.ndarray  # NaN where a resample cannot give the metric.
 
 
-def resample(metric: Metric, each: Iterable[np.ndarray], rows: Scored, count: int, seed: int) -> Resampled:
-    """`each` gives one candidate's scores after another. All get the same draws."""
+def resample(
+    metric: Metric, each: Iterable[np.ndarray], rows: Scored, count: int, seed: int, folds: Any = None
+) -> Resampled:
+    """`each` gives one candidate's scores after another. All get the same draws.
+
+    With `folds`, a mask `[folds, width]` of the rows' places, the metric is the mean of those of the folds.
+    """
     by_row, results = metric == METRICS.get(metric.name) and not metric.needs_every_class, []
 
     def summed(scores: np.ndarray) -> np.ndarray:
@@ -54,9 +59,15 @@ def resample(metric: Metric, each: Iterable[np.ndarray], rows: Scored, count: in
         with np.errstate(invalid="ignore"):
             return counts @ sums.T / (counts @ np.bincount(rows.unit, rows.weight))[:, None]
 
+    mask = np.ones((1, len(rows.y)), bool) if folds is None else folds
+    place = np.maximum(mask.cumsum() - 1, 0).reshape(mask.shape)
+
     def any_metric(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        weights = counts.astype(rows.weight.dtype)[:, rows.unit] * rows.weight
-        return np.asarray(_under_weights(scores, rows.y, weights, metric.function), float).T
+        weights = counts.astype(rows.weight.dtype)[:, rows.unit[place]] * (rows.weight[place] * mask)
+        values = np.asarray(_under_weights(scores[:, place], rows.y[place], weights, metric.function), float)
+        shares = np.where(np.isnan(values), 0, weights.sum(-1) / weights[0].sum(-1))
+        with np.errstate(invalid="ignore"):
+            return ((shares * np.where(shares > 0, values, 0)).sum(-1) / shares.sum(-1)).T
 
     items, measure = (map(summed, each), mean_loss) if by_row else (iter(each), any_metric)
     for first in items:
@@ -88,4 +99,5 @@ def _of_rows(scores: Array, y: Array, function: Callable[..., Array]) -> Array:
 
 @host_program("function")
 def _under_weights(scores: Array, y: Array, weights: Array, function: Callable[..., Array]) -> Array:
-    return jax.lax.map(lambda one: jax.vmap(functools.partial(function, one, y))(weights), scores)
+    """`[candidates, resamples, folds]`."""
+    return jax.lax.map(lambda one: jax.vmap(functools.partial(jax.vmap(function), one, y))(weights), scores)

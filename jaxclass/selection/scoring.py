@@ -36,6 +36,8 @@ METRICS = {
         Metric("macro_f1", metrics.macro_f1, -1, True),
     )
 }
+# These compare rows with one another, which is fair only among the scores of one fit.
+RANKINGS = METRICS["auc"], METRICS["average_precision"]
 
 
 def as_metric(metric: Any, shape: tuple[int, ...]) -> Metric:

@@ -106,3 +106,15 @@ def test_training_scores_and_learning_curves_equal_plain_fits():
     assert jc.learning_curve(NearestMean(), X, Y, [10, 80], ids)["rows"].tolist() == [10, 80]
     with pytest.raises(ValueError, match="up to the 82 rows"):
         jc.learning_curve(NearestMean(), X, Y, [10, 90], ids)
+
+
+@pytest.mark.parametrize("metric", ["auc", "average_precision"])
+def test_rankings_are_not_spoiled_by_each_folds_own_intercept(metric):
+    cv = jc.cross_validate(jc.logistic(l2=1e4), X, Y, metric=metric)
+    pooled = jc.cross_validate(jc.logistic(l2=1e4), X, Y, metric=metric, pooled=True)
+    by_fold, estimate = cv.scores[metric].mean(), cv.estimate(metric=metric)
+    assert pooled.scores[metric].mean() < by_fold - 0.1
+    assert cv.compare()[metric][0] == pytest.approx(by_fold, abs=1e-6)
+    assert estimate.low < estimate.value == pytest.approx(by_fold, abs=0.01)
+    assert pooled.compare()[metric][0] == pytest.approx(pooled.scores[metric].mean(), abs=1e-6)
+    assert np.isnan(pooled.table()[f"{metric}_se"][0])

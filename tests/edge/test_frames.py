@@ -172,3 +172,20 @@ def test_two_spellings_of_a_category_are_reported(other):
     frame = pd.DataFrame({"place": ["caf\u00e9", "bar", other, "bar"] * 5})
     with pytest.warns(jc.FitWarning, match="'place' has .* as different categories"):
         jc.fit(jc.logistic(), frame, [0, 1] * 10)
+
+
+def test_slips_with_pandas_are_named():
+    frame, labels = X[["size", "colour"]], pd.Series(Y, X.index)
+    fitted = jc.fit(NearestMean(), frame, labels)
+    with pytest.warns(jc.FitWarning, match="X and y have the same index in different orders"):
+        jc.fit(NearestMean(), frame, labels[::-1])
+    with pytest.warns(jc.FitWarning, match="X and y have the same index in different orders"):
+        fitted.evaluate(frame[::-1], labels)
+    with pytest.warns(jc.FitWarning, match=r"y has \['a', 'a '\] as different classes"):
+        jc.fit(NearestMean(), frame, ["a", "b", "a "] * 30)
+    with pytest.raises(ValueError, match=r"pass X\['colour'\]"):
+        jc.fit(NearestMean(), frame, "colour")
+    with pytest.raises(ValueError, match="X has no rows"):
+        fitted.predict(frame[:0])
+    with pytest.raises(ValueError, match=r"X.iloc\[\[0\]\]"):
+        fitted.predict(frame.iloc[0])
