@@ -1,6 +1,5 @@
 """Peers that minimize something a little different, and so are compared by their held-out error."""
 
-import importlib
 import itertools
 import re
 import shutil
@@ -23,6 +22,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from benchmarks import torch_loops
 from benchmarks.peers import Task
 from benchmarks.tuning import CORES
 from benchmarks.workloads import BATCH, EPOCHS, FOLDS, HIDDEN
@@ -107,36 +107,10 @@ def _mlp_classifier(task: Task, fold: int) -> tuple[float, Any]:
     return time.perf_counter() - begun, errors
 
 
-def _pytorch(task: Task, fold: int) -> tuple[float, Any]:
-    """A loop with no data loader, with the fused Adam, and with denormal numbers flushed to zero."""
-    torch: Any = importlib.import_module("torch")
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    torch.manual_seed(fold)
-    torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # Its first call imports for a second or more.
-    begun = time.perf_counter()
-    (X, y, held_out), errors = map(torch.from_numpy, task.split(fold)), []
-    for rate, l2 in _rates_and_penalties(task):
-        first, last = torch.nn.Linear(X.shape[1], HIDDEN), torch.nn.Linear(HIDDEN, int(y.max()) + 1)
-        groups = [
-            {"params": [first.weight, last.weight], "weight_decay": l2},
-            {"params": [first.bias, last.bias]},
-        ]
-        optimizer = torch.optim.Adam(groups, rate, fused=True)
-        for _ in range(EPOCHS):
-            for rows in torch.randperm(len(y)).split(BATCH):
-                optimizer.zero_grad()
-                scores = last(first(X.index_select(0, rows)).relu_())
-                torch.nn.functional.cross_entropy(scores, y[rows].long()).backward()
-                optimizer.step()
-        with torch.no_grad():
-            guesses = last(first(held_out).relu_()).argmax(1).numpy()
-        errors.append(np.mean(guesses != task.y[task.ids == fold]))
-    return time.perf_counter() - begun, errors
-
-
 def _perceptrons(task: Task) -> list[dict[str, Any]]:
-    peers = {"MLPClassifier": _mlp_classifier} | ({"PyTorch": _pytorch} if find_spec("torch") else {})
+    peers = {"MLPClassifier": _mlp_classifier} | (
+        {"PyTorch": torch_loops.perceptrons} if find_spec("torch") else {}
+    )
     return [_in_parallel(name, one_fold, task) for name, one_fold in peers.items()]
 
 

@@ -62,17 +62,17 @@ def _others(name: str, r: dict[str, Any]) -> list[str]:
     return [f"`{name}`", "; ".join(map(_peer, r["peers"])), plain]
 
 
-def _table(header: str, rows: list[list[str]]) -> list[str]:
+def table(header: str, rows: list[list[str]]) -> list[str]:
     names = header.split("|")
     return [f"| {' | '.join(row)} |" for row in (names, ["---"] * len(names), *rows)]
 
 
 def tables(results: dict[str, Any]) -> str:
-    speed = _table(
+    speed = table(
         "Workload|Cold|Warm|Fastest peer|Speed-up, cold|Speed-up, warm|Worst gap|Peak memory (bound)",
         [_speed(*item) for item in results.items()],
     )
-    others = _table(
+    others = table(
         "Workload|Tuned peers|`GridSearchCV` at its defaults", [_others(*item) for item in results.items()]
     )
     places: dict[str, list[str]] = {}

@@ -13,6 +13,7 @@ import jaxclass as jc
 
 FOLDS = 5
 HIDDEN, EPOCHS, BATCH = 128, 5, 128
+Source = Callable[[str], jc.datasets.Dataset]
 
 
 def focal(h: jax.Array, y: jax.Array) -> jax.Array:
@@ -23,7 +24,7 @@ def focal(h: jax.Array, y: jax.Array) -> jax.Array:
 @dataclasses.dataclass(frozen=True)
 class Workload:
     name: str
-    load: Callable[[], jc.datasets.Dataset]
+    load: Callable[..., jc.datasets.Dataset]  # Of a Source, by default the public sets.
     values: int  # Of the penalty,
     peers: dict[str, float] = dataclasses.field(default_factory=dict)  # Where each one's tuning starts.
     powers: tuple[float, float] = (-1, -5)  # between these powers of ten.
@@ -50,11 +51,11 @@ class Workload:
 
         return jc.grid(model, **self.axes, **{self.penalty: self.strengths})
 
-    def run(self, X: Any, y: Any) -> Any:
+    def run(self, X: Any, y: Any, **options: Any) -> Any:
         if self.permutations:
             nested = jc.tuned(self.grid(), FOLDS)
             return jc.permutation_test(nested, X, y, self.permutations, self.folds, progress=False)
-        return jc.cross_validate(self.grid(), X, y, folds=self.folds, progress=False)
+        return jc.cross_validate(self.grid(), X, y, folds=self.folds, progress=False, **options)
 
     def hyperplanes(self, cv: jc.CrossValidation) -> tuple[np.ndarray, np.ndarray]:
         """Every lane's w and b, with the leading axes [values, folds], in any standardized features."""
@@ -64,24 +65,28 @@ class Workload:
         return w, np.array([[lane.b for lane in row] for row in lanes], float)
 
 
-def digits(rows: int) -> jc.datasets.Dataset:
-    X, y, X_test, y_test = jc.datasets.load("mnist")
+def public(name: str, source: Source = jc.datasets.load) -> jc.datasets.Dataset:
+    return source(name)
+
+
+def digits(rows: int, source: Source = jc.datasets.load) -> jc.datasets.Dataset:
+    X, y, X_test, y_test = source("mnist")
     return jc.datasets.Dataset(X[:rows].copy(), y[:rows], X_test, y_test)
 
 
-def eights(rows: int) -> jc.datasets.Dataset:
-    X, y, _, _ = digits(rows)
+def eights(rows: int, source: Source = jc.datasets.load) -> jc.datasets.Dataset:
+    X, y, _, _ = digits(rows, source)
     return jc.datasets.Dataset(X, (y == 8).astype(int))
 
 
-def breast_cancer() -> jc.datasets.Dataset:
+def breast_cancer(source: Source | None = None) -> jc.datasets.Dataset:
     from sklearn.datasets import load_breast_cancer
 
     return jc.datasets.Dataset(*map(np.asarray, load_breast_cancer(return_X_y=True)))
 
 
-def golub() -> jc.datasets.Dataset:
-    X, y, _, _ = jc.datasets.load("golub")
+def golub(source: Source = jc.datasets.load) -> jc.datasets.Dataset:
+    X, y, _, _ = source("golub")
     return jc.datasets.Dataset(X, (y == "AML").astype(int))
 
 
@@ -95,12 +100,12 @@ WORKLOADS = {
             20,
             {"newton-cholesky": 2e-3, "newton-cg": 2e-5, "glmnet": 2e-7},
         ),
-        Workload("softmax", _partial(jc.datasets.load, "mnist"), 10, {"lbfgs": 1e-5, "newton-cg": 1e-5}),
+        Workload("softmax", _partial(public, "mnist"), 10, {"lbfgs": 1e-5, "newton-cg": 1e-5}),
         Workload("custom", _partial(eights, 20_000), 20, {"optax": 5e-5}, loss=focal),
         Workload("small", breast_cancer, 20, {"newton-cholesky": 2e-4, "lbfgs": 1e-5}, standardized=True),
         Workload(
             "sparse",
-            _partial(jc.datasets.load, "rcv1"),
+            _partial(public, "rcv1"),
             20,
             {"newton-cg": 1e-6, "lbfgs": 1e-6},
             (-2, -7),
@@ -108,7 +113,7 @@ WORKLOADS = {
         ),
         Workload(
             "topics",
-            _partial(jc.datasets.load, "rcv1_topics"),
+            _partial(public, "rcv1_topics"),
             5,
             powers=(-3, -5),
             model=_partial(jc.svm, loss="squared_hinge"),
@@ -134,7 +139,7 @@ WORKLOADS = {
         ),
         Workload(
             "loo",
-            _partial(jc.datasets.load, "spambase"),
+            _partial(public, "spambase"),
             5,
             {"newton-cholesky": 1e-7, "newton-cg": 1e-7},
             standardized=True,

@@ -23,6 +23,7 @@ from jaxclass.edge.inputs import data
 from jaxclass.edge.notes import FitWarning
 from jaxclass.edge.partitions import Split, split, time_folds
 from jaxclass.edge.permutations import PermutationTest, permutation_test
+from jaxclass.edge.plans import Plan, plan
 from jaxclass.edge.readers import read_cifar, read_idx, read_libsvm
 from jaxclass.edge.results import CrossValidation
 from jaxclass.edge.saving.loading import load
@@ -77,6 +78,7 @@ __all__ = [
     "Info",
     "Model",
     "PermutationTest",
+    "Plan",
     "Split",
     "adaboost",
     "approximate_loo",
@@ -121,6 +123,7 @@ __all__ = [
     "pca",
     "penalties",
     "permutation_test",
+    "plan",
     "polynomial",
     "predictions",
     "read_cifar",

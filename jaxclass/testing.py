@@ -19,8 +19,9 @@ from jaxclass.edge.inputs import Prepared, prepare
 from jaxclass.edge.packing import pack, unpack
 from jaxclass.selection.families import families
 from jaxclass.selection.held_out import held_out
+from jaxclass.selection.job import Job, Outcome
 from jaxclass.selection.programs import fit_checked
-from jaxclass.selection.tiles import Job, Outcome, Tiles
+from jaxclass.selection.tiles import Tiles
 
 __all__ = ["check_model"]
 

@@ -9,6 +9,8 @@ from jaxtyping import Array, Float
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, multiply
 
+ROWS = "rows"  # The axis of a mesh of devices among which the rows of X are divided.
+
 _BLOCK_ENTRIES = 2**12  # Each lane centres this much of X at a time,
 _WHOLE_ENTRIES = 2**15  # unless X is too small to be worth compiling a loop for.
 
@@ -16,7 +18,15 @@ _WHOLE_ENTRIES = 2**15  # unless X is too small to be worth compiling a loop for
 def sum_over_blocks(
     X: Float[Array, "n d"], share: Float[Array, " n"], term: Callable[[Array, Array], Array], size: int
 ) -> Array:
-    """The sum of `term(rows, their shares)` over blocks of `size` rows."""
+    """The sum of `term(rows, their shares)` over blocks of `size` rows from each device."""
+    parts = jax.typeof(X).sharding.mesh.shape.get(ROWS, 1)
+    if parts > 1:  # Slicing across devices would gather all of X on each.
+        each = X.reshape(parts, -1, X.shape[1]), share.reshape(parts, -1)
+        return jax.vmap(lambda X, share: _sum_over_blocks(X, share, term, size))(*each).sum(0)
+    return _sum_over_blocks(X, share, term, size)
+
+
+def _sum_over_blocks(X: Array, share: Array, term: Callable[[Array, Array], Array], size: int) -> Array:
     n, size = len(X), min(len(X), size)
     if size == n:
         return term(X, share)

@@ -17,7 +17,8 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, Int
 
 Entrywise = tuple[Callable[[Any], Array], ...]
-_ROW_BYTES = 128
+_ROW_BYTES = 128  # Of the dense factor at a time. On a CPU wider rows leave the cache, and scatter slowly.
+_ROW_BYTES_ELSEWHERE = 2048  # An accelerator wants few, wide steps.
 
 
 class Chunks(NamedTuple):
@@ -124,11 +125,10 @@ def _multiply(chunks: Chunks, transpose: Chunks, right: Array, entrywise: Entryw
     return _product.bind(right, *jax.lax.stop_gradient((*chunks, *transpose)), entrywise=entrywise)
 
 
-@functools.partial(jax.jit, static_argnames="entrywise")
-def _run(right: Array, *parts: Array, entrywise: Entrywise) -> Array:
-    """A few columns at a time: wider rows fall out of the cache, and XLA's scatter of them is slow."""
+@functools.partial(jax.jit, static_argnames=("entrywise", "row_bytes"))
+def _run(right: Array, *parts: Array, entrywise: Entrywise, row_bytes: int = _ROW_BYTES) -> Array:
     chunks, (d, k) = Chunks(*parts[:4]), right.shape
-    groups = -(-k * right.dtype.itemsize // _ROW_BYTES)
+    groups = -(-k * right.dtype.itemsize // row_bytes)
     if groups <= 1:
         return _narrow_product(chunks, entrywise, right)
     grouped = jnp.pad(right, ((0, 0), (0, -k % groups))).reshape(d, groups, -1).swapaxes(0, 1)
@@ -187,4 +187,7 @@ _product.def_abstract_eval(_result_type)
 batching.primitive_batchers[_product] = _batch
 ad.primitive_jvps[_product] = _forward
 ad.primitive_transposes[_product] = _backward
-mlir.register_lowering(_product, mlir.lower_fun(_run, multiple_results=False))
+mlir.register_lowering(_product, mlir.lower_fun(_run, multiple_results=False), platform="cpu")
+mlir.register_lowering(
+    _product, mlir.lower_fun(functools.partial(_run, row_bytes=_ROW_BYTES_ELSEWHERE), multiple_results=False)
+)

@@ -45,6 +45,7 @@ from jaxclass.functional.predictions import posterior
 from jaxclass.selection.bootstrap import scored
 from jaxclass.selection.compiling import host_program
 from jaxclass.selection.grid import Grid
+from jaxclass.selection.job import Job
 from jaxclass.selection.programs import class_scores, fit_checked, score_shape
 from jaxclass.selection.scoring import as_metric
 
@@ -324,6 +325,7 @@ def fit_prepared(
     factors: np.ndarray | None,
     balanced: bool,
     stored: Precomputed | None = None,
+    job: Job | None = None,
 ) -> tuple[Classifier, list[str]]:
     data, classes, features, targets, _ = prepared
     if targets is not None:
@@ -332,8 +334,13 @@ def fit_prepared(
     y = np.asarray(data.y)[np.asarray(data.weight) > 0]
     present = np.stack([(y == each).any(0) for each in range(len(classes))], -1)
     mask = None if present.all() else present
-    shortened = (stored or precompute([model], data.X)).shorten(model, data)
-    params, info, usable = _fit.suited_to(model)(*shortened, np.uint32(seed), factors, mask, balanced)
+    short, data = (stored or precompute([model], data.X)).shorten(model, data)
+    own = short, np.uint32(seed), factors, mask
+    if job and job.placement.parts > 1:
+        data = job.placed[0] if data.X is job.data.X else job.placement.place(data, job.folds)[0]
+        params, info, usable = jax.device_put(job.placement.run(_fit, data, *own, balanced=balanced))
+    else:
+        params, info, usable = _fit.suited_to(model)(data, *own, balanced)
     info = jax.tree.map(lambda leaf: np.asarray(leaf).item(), info)
     if info.inseparable:
         raise ValueError("the classes are not separable, so there is no hard margin; use jc.svm(l2=...)")
@@ -356,7 +363,7 @@ def fit_prepared(
 
 @host_program("balanced")
 def _fit(
-    model: Model, data: Data, seed: Any, factors: Any, present: Any, balanced: bool
+    data: Data, model: Model, seed: Any, factors: Any, present: Any, balanced: bool
 ) -> tuple[Any, Info, Array]:
     params, info = fit_checked(model, weigh_classes(data, factors, balanced), jax.random.key(seed))
     one_row = data.X[jnp.argmax(data.weight)[None]]

@@ -1,6 +1,7 @@
 """The main job: check the input, run every lane, choose."""
 
 import dataclasses
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from jaxclass.core.model import Info, Model
 from jaxclass.edge import notes
+from jaxclass.edge.checkpoints import Checkpoint
+from jaxclass.edge.fingerprints import fingerprint, require_same_on_every_host
+from jaxclass.edge.inputs import read_table
 from jaxclass.edge.jobs import Setup, set_up
 from jaxclass.edge.outcomes import Outcomes, Runner, tile_outcomes
 from jaxclass.edge.results import CrossValidation
@@ -19,8 +23,8 @@ from jaxclass.selection.approximate import approximate_outcomes
 from jaxclass.selection.choice import choose, simplicity
 from jaxclass.selection.families import families
 from jaxclass.selection.grid import Grid, as_grid
+from jaxclass.selection.job import Outcome, Store
 from jaxclass.selection.scoring import Metric
-from jaxclass.selection.tiles import Outcome
 
 
 def cross_validate(
@@ -41,6 +45,9 @@ def cross_validate(
     per_target: bool = False,
     max_bytes: float | None = None,
     max_lanes: int | None = None,
+    devices: Any = None,
+    shard: str = "lanes",
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> CrossValidation:
     """Score a Model, or every candidate of a grid, on held-out rows, and choose the best.
@@ -66,9 +73,13 @@ def cross_validate(
             leave-one-out is pooled, for the metrics that one row cannot give.
         rule: "best" takes the best mean. "one_se" takes the simplest model within one standard error.
         per_target: With a matrix of labels, choose a candidate for each target, not one for all.
-        max_bytes: The working memory of a tile, and again of the results that are kept. By default
-            512 MiB, or twice X if that is more.
+        max_bytes: The working memory of a tile, and again of the results that are kept. By default it
+            follows the device's free memory; on a CPU it is at most 512 MiB, or twice X if that is more.
         max_lanes: The most fits in one tile. It changes speed and memory, not results.
+        devices: "all", which spans the hosts after `jax.distributed.initialize`; a count; or a list.
+        shard: "lanes" gives each device all of X and fits of its own. "rows" divides a dense X among them,
+            for linear models.
+        checkpoint: A folder for finished tiles. The same call goes on from them.
         progress: Show a progress bar. By default one appears after 3 seconds in a terminal or notebook.
 
     >>> import jaxclass as jc
@@ -90,8 +101,15 @@ def cross_validate(
         rule=rule,
         max_bytes=max_bytes,
         max_lanes=max_lanes,
+        devices=devices,
+        shard=shard,
     )
-    cv = run(setup, progress, per_target)
+    store, job = None, setup.job
+    if checkpoint is not None or job.placement.has_other_hosts:
+        digests = fingerprint(read_table(X, job.data.weight).values, job, setup.grid.models)
+        require_same_on_every_host(job, digests)
+        store = None if checkpoint is None else Checkpoint(checkpoint, digests, job.placement)
+    cv = run(setup, progress, per_target, store=store)
     notes.warn(cv.notes)
     return cv
 
@@ -136,8 +154,15 @@ def run(
     *,
     choosing: bool = True,
     runner: Runner = tile_outcomes,
+    store: Store | None = None,
 ) -> CrossValidation:
     """Fit and choose, leaving the remarks for the caller to give. Unless `choosing`, all fits may fail."""
+    outcomes = Outcomes(setup.job, runnable(setup, per_target), runner)
+    return judge(setup, outcomes, outcomes.run(progress, store), per_target, choosing)
+
+
+def runnable(setup: Setup, per_target: bool) -> list[Model]:
+    """The candidates as tiles run them: for each target of a matrix, and after a DataFrame's own steps."""
     models, job, prepared = setup.models, setup.job, setup.prepared
     if prepared.targets is not None:
         models = [lift(model, job.class_factors, job.balanced) for model in models]
@@ -148,8 +173,7 @@ def run(
             "per_target=True needs candidates of one shape, so they cannot differ in their model or in a "
             "static setting, such as a kernel, a number of components or the depth of an ensemble's trees"
         )
-    outcomes = Outcomes(job, [tidied(model, prepared.features) for model in models], runner)
-    return judge(setup, outcomes, outcomes.run(progress), per_target, choosing)
+    return [tidied(model, prepared.features) for model in models]
 
 
 def judge(

@@ -13,7 +13,7 @@ from jaxclass.edge.partitions import places
 from jaxclass.edge.scores import is_pooled
 from jaxclass.selection.choice import standard_error
 from jaxclass.selection.grid import Grid, as_grid
-from jaxclass.selection.tiles import Job
+from jaxclass.selection.job import Job
 
 if TYPE_CHECKING:
     import pandas

@@ -14,9 +14,13 @@ from jaxclass.core.rows import Streamed
 from jaxclass.edge.columns import is_frame
 from jaxclass.edge.features import Features, float_dtype, learn_features
 from jaxclass.edge.frames import about_columns, about_order, spelled_alike
+from jaxclass.edge.memory import require_room
 from jaxclass.edge.tables import Table, learn_table
 from jaxclass.edge.targets import label_matrix
 from jaxclass.edge.wording import label
+from jaxclass.selection.placements import Placement
+
+_DEFAULT = Placement()
 
 
 class Prepared(NamedTuple):
@@ -37,7 +41,7 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
     >>> data([[0.5], [1.5], [2.5]], ["dog", "cat", "dog"]).y.tolist()
     [1, 0, 1]
     """
-    table = None if _is_traced(X) else _table(X, None if _is_traced(weights) else weights)
+    table = None if _is_traced(X) else read_table(X, None if _is_traced(weights) else weights)
     n = len(X) if table is None else table.values.shape[0]
     if _is_traced(y) and n_classes is None:
         raise ValueError("traced labels cannot be counted; pass n_classes=, with y as class numbers")
@@ -58,14 +62,20 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
 
 
 def prepare(
-    X: Any, y: Any, weights: Any, groups: Any, models: Sequence[Model], positive: Any = None
+    X: Any,
+    y: Any,
+    weights: Any,
+    groups: Any,
+    models: Sequence[Model],
+    positive: Any = None,
+    where: Placement = _DEFAULT,
 ) -> Prepared:
     """Like `data`, for these models, keeping what is needed to take new rows and give labels back."""
     if _is_traced((X, y, weights, groups)):
         raise TypeError(
             "this runs on the host, not under jit, vmap or grad; use model.fit or jc.cv_loss there"
         )
-    table = _table(X, weights)
+    table = read_table(X, weights)
     n, given = table.values.shape[0], y
     remarks = about_order(X, y=y, weights=weights, groups=groups)
     weight = row_weights(weights, n)
@@ -90,11 +100,13 @@ def prepare(
     if raw and isinstance(X, np.memmap) and targets is None:
         values = Streamed(values)
     remarks += about_columns(X, table.schema, given) if table.schema else []
-    on_device = _on_device(values, y, weight, group, len(classes))
-    return Prepared(on_device, classes, features, targets, tuple(remarks))
+    require_room(values, where)
+    stays = where.parts > 1  # On the host, as no one device need have room for it.
+    placed = _on_device(None if stays else values, y, weight, group, len(classes))
+    return Prepared(placed.replace(X=values) if stays else placed, classes, features, targets, tuple(remarks))
 
 
-def _table(X: Any, weights: Any) -> Table:
+def read_table(X: Any, weights: Any) -> Table:
     return learn_table(X, row_weights(weights, len(X)) if is_frame(X) and len(X) else None)
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxclass.core.folds import Folds, require_count, require_seed
 from jaxclass.core.model import Model, all_models
-from jaxclass.core.views import is_sparse
+from jaxclass.edge.devices import placement, require_placeable
 from jaxclass.edge.inputs import Prepared, class_factors, prepare
+from jaxclass.edge.memory import budget
 from jaxclass.edge.partitions import Split
 from jaxclass.edge.precomputing import Precomputed, precompute
 from jaxclass.edge.scores import is_pooled, require_defined
@@ -18,12 +19,10 @@ from jaxclass.edge.splits import TestRows, require_whole_groups, resolve_folds, 
 from jaxclass.selection.choice import RULES
 from jaxclass.selection.grid import Grid
 from jaxclass.selection.held_out import HeldOut, held_out
+from jaxclass.selection.job import Job
 from jaxclass.selection.programs import score_shape
 from jaxclass.selection.scoring import Metric, as_metric
-from jaxclass.selection.tiles import Job
 from jaxclass.selection.tuned import Tuned
-
-_DEFAULT_BYTES = 512 * 2**20
 
 
 class Setup(NamedTuple):
@@ -64,12 +63,15 @@ def set_up(
     rule: str = "best",
     max_bytes: float | None = None,
     max_lanes: int | None = None,
+    devices: Any = None,
+    shard: str = "lanes",
 ) -> Setup:
     _check_options(seed, max_bytes, max_lanes)
+    where = placement(devices, shard, grid.models)
     test = None
     if isinstance(folds, Split):
         folds, weights, test = set_aside(folds, y, weights, groups)
-    prepared = prepare(X, y, weights, groups, grid.models, positive)
+    prepared = prepare(X, y, weights, groups, grid.models, positive, where)
     data, models = prepared.data, grid.models
     factors, balanced = class_factors(class_weight, prepared.classes)
     folds, table = resolve_folds(folds, data, seed, repeats, X)
@@ -86,9 +88,11 @@ def set_up(
         data = data.replace(X=precomputed.features)
         table = held_out(data, folds)
 
-    stored = sum(leaf.nbytes for leaf in jax.tree.leaves(data.X))  # A sparse X is stored twice.
-    budget = int(max_bytes or max(_DEFAULT_BYTES, stored // 2 if is_sparse(data.X) else 2 * stored))
-    job = Job(data, folds, table, seed, factors, balanced, budget, max_bytes is not None, max_lanes)
+    require_placeable(data.X, where)
+    allowed, free = budget(max_bytes, data.X, where)
+    job = Job(
+        data, folds, table, seed, factors, balanced, allowed, max_bytes is not None, max_lanes, where, free
+    )
     return Setup(grid, models, job, chooser, pooled, rule, prepared, precomputed, test)
 
 

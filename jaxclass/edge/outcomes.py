@@ -9,16 +9,17 @@ import numpy as np
 
 from jaxclass.core.model import Model
 from jaxclass.selection.families import Family, families
-from jaxclass.selection.tiles import Job, Outcome, Tiles
+from jaxclass.selection.job import Job, Outcome, Store
+from jaxclass.selection.tiles import Tiles
 
-Runner = Callable[[Job, Family, int | None], Iterator[Outcome]]
-
-
-def tile_outcomes(job: Job, family: Family, containing: int | None) -> Iterator[Outcome]:
-    return Tiles(job, family).outcomes(containing)
+Runner = Callable[[Job, Family, int | None, Store | None], Iterator[Outcome]]
 
 
-def _refuse(job: Job, family: Family, containing: int | None) -> Iterator[Outcome]:
+def tile_outcomes(job: Job, family: Family, containing: int | None, store: Store | None) -> Iterator[Outcome]:
+    return Tiles(job, family).outcomes(containing, store)
+
+
+def _refuse(job: Job, family: Family, containing: int | None, store: Store | None) -> Iterator[Outcome]:
     raise ValueError("these results were saved without their parameters, which did not fit in max_bytes")
 
 
@@ -42,7 +43,7 @@ class Outcomes:
     def has_all_params(self) -> bool:
         return len(self._params) == self._count
 
-    def run(self, progress: bool | None) -> Iterator[Outcome]:
+    def run(self, progress: bool | None, store: Store | None = None) -> Iterator[Outcome]:
         """Fit every lane, giving each candidate's outcome as it is ready."""
         folds, for_scores, for_params = len(self.job.folds), 0, 0
         counted: set[int] = set()  # Addresses, as lanes may share an array.
@@ -54,9 +55,11 @@ class Outcomes:
             counted.update(fresh)
             return sum(leaf.nbytes // (1 if leaf.strides[0] else folds) for leaf in fresh.values())
 
+        # All are compiled first, so that one too large is refused before any has run.
+        runs = [self._runner(self.job, family, None, store) for family in self._families]
         with progress_bar(self._count * folds, progress) as bar:
-            for family in self._families:
-                for outcome in self._runner(self.job, family, None):
+            while runs:
+                for outcome in runs.pop(0):
                     for_scores += outcome.scores.nbytes
                     if for_scores <= self.job.max_bytes:
                         self._kept[outcome.candidate] = outcome._replace(params=None)
@@ -68,6 +71,9 @@ class Outcomes:
                     bar.update(folds)
                     yield outcome
 
+    def _again(self, family: Family, containing: int | None = None) -> Iterator[Outcome]:
+        return self._runner(self.job, family, containing, None)
+
     def favour(self, outcome: Outcome) -> None:
         """Keep this one whether or not there is room, in place of the last one so kept."""
         if outcome.params is not None:
@@ -78,13 +84,13 @@ class Outcomes:
             if all(candidate in self._kept for candidate in family.leaves):
                 yield from (self._kept[candidate] for candidate in family.leaves)
             else:
-                yield from self._runner(self.job, family, None)
+                yield from self._again(family)
 
     def fits(self) -> Iterator[tuple[Model, Outcome]]:
         """Every candidate's Model and whole outcome."""
         for family in self._families:
             kept = all(candidate in self._params for candidate in family.leaves)
-            for outcome in map(self.whole, family.leaves) if kept else self._runner(self.job, family, None):
+            for outcome in map(self.whole, family.leaves) if kept else self._again(family):
                 yield family.model(outcome.candidate), outcome
 
     def scores(self, candidate: int) -> np.ndarray:
@@ -95,7 +101,7 @@ class Outcomes:
             return self._kept[candidate]._replace(params=self._params[candidate])
         if self._spare is None or self._spare.candidate != candidate:
             family = next(family for family in self._families if candidate in family.leaves)
-            again = self._runner(self.job, family, candidate)
+            again = self._again(family, candidate)
             self._spare = next(outcome for outcome in again if outcome.candidate == candidate)
         return self._spare
 

@@ -212,8 +212,12 @@ class CrossValidation:
         for model, outcome in self._outcomes.fits():
             for fold in range(len(job.folds)):
                 params = jax.tree.map(operator.itemgetter(fold), outcome.params)
-                inputs = model, params, job.data, job.folds, np.int32(fold)
-                values[outcome.candidate, fold] = training_score.suited_to(model)(*inputs, function)
+                own = model, params, np.int32(fold)
+                values[outcome.candidate, fold] = (
+                    job.placement.run(training_score, job.placed, *own, function=function)
+                    if job.placement.parts > 1
+                    else training_score.suited_to(model)((job.data, job.folds), *own, function)
+                )
         return np.where(self.failed, np.nan, values)
 
     def winners(self, candidate: int | None = None) -> list[Any]:
@@ -358,7 +362,7 @@ class CrossValidation:
         self._require_X("a refit")
         job, setup = self._outcomes.job, self._setup
         return fit_prepared(
-            self.best_model, setup.prepared, job.seed, job.class_factors, job.balanced, setup.precomputed
+            self.best_model, setup.prepared, job.seed, job.class_factors, job.balanced, setup.precomputed, job
         )
 
     def refit(self) -> Classifier:

@@ -7,8 +7,8 @@ import numpy as np
 from jaxclass.edge.outcomes import Outcomes
 from jaxclass.edge.wording import label
 from jaxclass.selection.held_out import HeldOut
+from jaxclass.selection.job import Outcome
 from jaxclass.selection.scoring import METRICS, Metric, for_each_target, measure, prepare_to_measure, unusable
-from jaxclass.selection.tiles import Outcome
 
 
 class Scores(Mapping[str, np.ndarray]):

@@ -94,7 +94,7 @@ def _rescale(logs: Float[Array, "n classes"], data: Data, offsets: bool) -> tupl
         H = jnp.block([[jnp.sum(weighted * centred**2), cross], [cross[:, None], classes]])
         H = H * free * free[:, None] + jnp.diag(1e-6 * jnp.diag(H) + 1e-12 + ~free)
         gradient = jax.grad(loss)(theta) * free
-        return (step := jnp.linalg.solve(H, gradient)), gradient @ step
+        return (step := jnp.linalg.solve(H, gradient)), jnp.sum(gradient * step)
 
     def improve(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         theta, length, _, count = state

@@ -14,11 +14,11 @@ from jaxclass.core.model import Info, Model
 from jaxclass.functional.predictions import floor_absent
 from jaxclass.selection.compiling import host_program
 from jaxclass.selection.families import Family
+from jaxclass.selection.job import Job, Outcome
 from jaxclass.selection.sharing import sparing_vmap
-from jaxclass.selection.tiles import Job, Outcome
 
 
-def approximate_outcomes(job: Job, family: Family, containing: int | None) -> Iterator[Outcome]:
+def approximate_outcomes(job: Job, family: Family, containing: int | None, store: Any) -> Iterator[Outcome]:
     table, folds = job.held_out, len(job.folds)
     for candidate in family.leaves if containing is None else [containing]:
         inputs = job.data, job.class_factors, table.rows, table.training_counts > 0

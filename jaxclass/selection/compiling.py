@@ -26,7 +26,7 @@ class HostProgram:
     def __init__(
         self, function: Callable[..., Any], static_names: tuple[str, ...], options: dict[str, Any] = _QUICKEST
     ) -> None:
-        self._function = function
+        self.function = function
         self._on_cpu = jax.jit(function, static_argnames=static_names, compiler_options=options)
         self._elsewhere = jax.jit(function, static_argnames=static_names)
         self._vectorized = (
@@ -45,7 +45,7 @@ class HostProgram:
         """With an X that stays on disk, the host runs the function, and the model compiles its own steps."""
         nodes = jax.tree.leaves(args, lambda node: isinstance(node, Streamed))
         streamed = any(isinstance(node, Streamed) for node in nodes)
-        return (self._function if streamed else self._jitted)(*args, **kwargs)
+        return (self.function if streamed else self._jitted)(*args, **kwargs)
 
     def trace(self, *args: Any, **kwargs: Any) -> Any:
         return self._jitted.trace(*args, **kwargs)

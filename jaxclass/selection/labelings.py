@@ -15,11 +15,12 @@ from jaxclass.core.model import Info, Model, Tiling, all_models, is_model, model
 from jaxclass.core.views import as_array, as_view, is_sparse, multiply
 from jaxclass.selection.families import Family
 from jaxclass.selection.held_out import held_out
+from jaxclass.selection.job import Job
 from jaxclass.selection.programs import class_scores, fit_checked
 from jaxclass.selection.scoring import Metric, measure
 from jaxclass.selection.sharing import sparing_vmap
 from jaxclass.selection.threads import in_threads
-from jaxclass.selection.tiles import Job, Tiles
+from jaxclass.selection.tiles import Tiles
 from jaxclass.selection.tuned import Tuned
 
 _TILE_ENTRIES = 2**17  # Of the margins of all lanes.
@@ -118,6 +119,8 @@ def sweep(
             workers = tiles(0).side_by_side()
             break
         except MemoryError:
+            if size == 1:
+                raise
             size = max(size // 4, 1)
     for results in in_threads(run, ((first,) for first in range(0, len(labelings), size)), workers):
         yield from results

@@ -75,9 +75,8 @@ def _over_lanes(
 
 @host_program("layout", "shape", "balanced")
 def fit_tile(
+    shared: tuple[Data, Folds],
     leaves: list[Array],
-    data: Data,
-    folds: Folds,
     numbers: Int[Array, " folds"],
     seed: Array,
     class_factors: Array | None,
@@ -88,6 +87,7 @@ def fit_tile(
     balanced: bool,
 ) -> tuple[Any, Info]:
     """Every lane's parameters and Info."""
+    data, folds = shared
 
     def per_fold(fold: Array) -> Callable[[Model, Any], Any]:
         training = data.replace(weight=data.weight * folds.training(fold))
@@ -126,9 +126,9 @@ def anchor_tile(
 
 @host_program("layout", "shape", "row_shape")
 def score_tile(
+    X: Any,
     leaves: list[Array],
     params: Any,
-    X: Any,
     rows: Int[Array, "folds block"],
     present: Bool[Array, "folds *targets classes"] | None,
     *,
@@ -146,8 +146,11 @@ def score_tile(
 
 
 @host_program("function")
-def training_score(model: Model, params: Any, data: Data, folds: Folds, fold: Array, function: Any) -> Array:
+def training_score(
+    shared: tuple[Data, Folds], model: Model, params: Any, fold: Array, function: Any
+) -> Array:
     """A metric of one lane on its own training rows."""
+    data, folds = shared
     training = data.replace(weight=data.weight * folds.training(fold))
     scores = class_scores(model, params, data.X, score_shape(data), training.class_totals() > 0)
     return measure_one(function, scores, data.y, training.weight)

@@ -19,7 +19,7 @@ def test_feature_penalties_solve_their_objective_in_the_original_units():
 
 @pytest.mark.filterwarnings("ignore:The best")
 def test_group_penalties_beat_any_single_one():
-    errors = honesty.penalties(repeats=4)
+    errors = honesty.penalties()
     assert errors["by group"] < errors["best single l2"]
     assert errors["wins"] >= 0.75
 

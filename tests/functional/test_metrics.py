@@ -6,7 +6,7 @@ from sklearn import metrics as theirs
 
 from jaxclass import metrics
 
-SCALARS = [name for name in metrics.__all__ if name != "confusion_matrix"]
+SCALARS = [name for name in metrics.__all__ if name not in ("confusion_matrix", "error_coverage")]
 
 
 def expected(scores, y, weight):
@@ -67,3 +67,9 @@ def test_top_k_error(k):
 
 def test_ties_do_not_flatter_the_top_five():
     assert metrics.top5_error(np.zeros((100, 10)), np.arange(100) % 10) == pytest.approx(0.5)
+
+
+def test_nan_spoils_the_error_coverage_curve_only_with_weight():
+    h, y = np.array([1.0, -1, 2, np.nan]), np.array([1, 0, 0, 1])
+    assert np.isnan(metrics.error_coverage(h, y, np.ones(4))[1]).all()
+    assert metrics.error_coverage(h, y, np.array([1.0, 1, 1, 0]))[2][-1] == pytest.approx(1 / 3)

@@ -62,6 +62,13 @@ def cases():
     }
 
 
+def checkpointed(folder):
+    frame, y = messy()
+    grid = jc.grid(scaled_logistic, l2=[1.0, 0.1]) + jc.svm(0.1) + jc.kernel_svm(0.1) + jc.forest(2, depth=2)
+    grid += jc.grid(jc.adaboost, rounds=[1, 2]) + jc.mlp(3, epochs=1)
+    return jc.cross_validate(grid, frame.drop(columns="day"), y, 2, checkpoint=folder)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", jc.FitWarning)
     folder, expected = FOLDER / str(VERSION), {}
@@ -71,3 +78,4 @@ if __name__ == "__main__":
         expected[name] = made.out_of_fold() if name == "results" else made.predict_proba(X)
         made.save(folder / f"{name}.jaxclass")
     np.savez(folder / "posteriors.npz", **expected)
+    np.save(folder / "checkpoint" / "log_loss.npy", checkpointed(folder / "checkpoint").scores["log_loss"])

@@ -23,9 +23,9 @@ from jaxclass.edge.targets import lift
 from jaxclass.selection.families import families
 from jaxclass.selection.grid import Grid
 from jaxclass.selection.held_out import held_out
+from jaxclass.selection.job import Job, Outcome
 from jaxclass.selection.programs import score_shape
 from jaxclass.selection.scoring import as_metric
-from jaxclass.selection.tiles import Job, Outcome
 
 
 def load(path: str | os.PathLike[str], model: Any = None) -> Any:
