@@ -14,13 +14,27 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _needs_a_spare_thread(lowered: Any) -> bool:
+    """In an older JAX, a batched LAPACK call waits in XLA's pool for other threads of that pool."""
+    return jax.__version_info__ < (0, 11, 2) and "lapack_" in lowered.as_text()
+
+
 def most_at_once(lowered: Any) -> int:
     """How many runs of a program may be under way together."""
-    if jax.default_backend() != "cpu":
-        return 1
-    # There a batched LAPACK call waits in XLA's pool for others of that pool, so one thread must stay free.
-    waits = jax.__version_info__ < (0, 11, 2) and "lapack_" in lowered.as_text()
-    return max(cores() - waits, 1)
+    return max(cores() - _needs_a_spare_thread(lowered), 1) if jax.default_backend() == "cpu" else 1
+
+
+def require_threads(lowered: Any, devices: int) -> None:
+    """Refuse to run on so many CPU devices of this host that they would wait for one another for ever."""
+    if (
+        devices > 1
+        and devices >= int(os.environ.get("PJRT_NPROC", cores()))
+        and _needs_a_spare_thread(lowered)
+    ):
+        raise RuntimeError(
+            f"jax {jax.__version__} can hang on {devices} CPU devices, with no thread to spare; upgrade it to "
+            f"0.11.2, or set PJRT_NPROC={devices + 1} before Python starts"
+        )
 
 
 def in_threads(function: Callable[..., Any], tasks: Iterable[tuple[Any, ...]], workers: int) -> Iterator[Any]:

@@ -17,6 +17,7 @@ from jaxclass.selection.placements import Placement
 from jaxclass.selection.programs import anchor_tile, fit_tile, score_shape, score_tile
 from jaxclass.selection.shapes import Shape
 from jaxclass.selection.stacks import cut_like, take
+from jaxclass.selection.threads import require_threads
 
 Results = tuple[Any, Info, np.ndarray]  # Parameters, Info and held-out scores.
 
@@ -48,6 +49,7 @@ class TilePrograms:
         )
         compiling = compile_aside(scoring)
         self.lowered = self._fitting.lower()
+        require_threads(self.lowered, len(set(job.placement.devices) & set(jax.local_devices())))
         self._fit, self._score = self.lowered.compile(), compiling.result()
         self.bytes = max(working_bytes(self._fitting, self._fit), working_bytes(scoring, self._score))
 

@@ -1,6 +1,7 @@
 """`python -m tests.devices OUT SUITE [PORT RANK]`: JAX fixes its devices once, so this needs a process."""
 
 import functools
+import os
 import sys
 
 import jax
@@ -8,6 +9,7 @@ import jaxlib._jax
 
 import jaxclass  # noqa: F401  Importing it must leave the devices open.
 
+os.environ["PJRT_NPROC"] = "9"  # An older JAX needs more threads than devices.
 out, suite, *host = sys.argv[1:]
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_disable_most_optimizations", True)  # The jobs are too small to repay them.

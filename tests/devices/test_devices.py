@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import jaxclass as jc
+from jaxclass.selection.threads import require_threads
 from tests.devices.runs import SUITES
 from tests.support import NearestMean, blobs, counts
 
@@ -81,3 +82,12 @@ def test_sparse_rows_and_files_cannot_be_divided(tmp_path):
     np.save(tmp_path / "X.npy", blobs()[0])
     with pytest.raises(ValueError, match="memory-mapped X"):
         jc.cross_validate(jc.mlp(4), np.load(tmp_path / "X.npy", mmap_mode="r"), blobs()[1], devices=1)
+
+
+def test_an_older_jax_is_refused_where_it_would_hang(monkeypatch):
+    lowered = jax.jit(jax.numpy.linalg.cholesky).trace(np.eye(2)).lower(lowering_platforms=("cpu",))
+    monkeypatch.setattr(jax, "__version_info__", (0, 10, 2))
+    monkeypatch.setenv("PJRT_NPROC", "4")
+    require_threads(lowered, 3)
+    with pytest.raises(RuntimeError, match="set PJRT_NPROC=5"):
+        require_threads(lowered, 4)
