@@ -32,8 +32,8 @@ def require_threads(lowered: Any, devices: int) -> None:
         and _needs_a_spare_thread(lowered)
     ):
         raise RuntimeError(
-            f"jax {jax.__version__} can hang on {devices} CPU devices, with no thread to spare; upgrade it to "
-            f"0.11.2, or set PJRT_NPROC={devices + 1} before Python starts"
+            f"jax {jax.__version__} can hang on {devices} CPU devices, with no thread to spare; upgrade "
+            f"to 0.11.2, or set PJRT_NPROC={devices + 1} before Python starts"
         )
 
 
