@@ -53,7 +53,11 @@ class Checkpoint:
             draft.unlink(missing_ok=True)
 
     def _note(self, file: Path, index: dict[str, Any]) -> None:
-        if other := [name for name, digest in self._job.items() if index.get("job", {}).get(name) != digest]:
+        if other := [
+            name.partition("@")[0]
+            for name, digest in index["job"].items()
+            if self._job.get(name, digest) != digest
+        ]:
             raise ValueError(
                 f"the checkpoint {self._folder} is of a run that differs in {', '.join(other)}; "
                 "name another folder, or delete this one"
@@ -116,4 +120,4 @@ def _arrays(file: Path) -> list[np.ndarray]:
 
 
 def _report(problem: archive.Damaged) -> None:
-    notes.warn([f"{problem}. Its fits are run again."])
+    notes.warn([f"{problem}. Any fits that only it held are run again, and you may delete it."])

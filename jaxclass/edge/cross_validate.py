@@ -106,7 +106,7 @@ def cross_validate(
     )
     store, job = None, setup.job
     if checkpoint is not None or job.placement.has_other_hosts:
-        digests = fingerprint(read_table(X, job.data.weight).values, job, setup.grid.models)
+        digests = fingerprint(read_table(X, job.data.weight).values, setup)
         require_same_on_every_host(job, digests)
         store = None if checkpoint is None else Checkpoint(checkpoint, digests, job.placement)
     cv = run(setup, progress, per_target, store=store)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from jaxclass.core.chain import Chain
+from jaxclass.core.folds import require_count
 from jaxclass.core.model import Model, all_models
 from jaxclass.core.rows import Streamed
 from jaxclass.core.targets import EachTarget
@@ -44,10 +45,12 @@ def placement(devices: Any, shard: Any, models: Sequence[Model]) -> Placement:
 def _chosen(devices: Any) -> tuple[Any, ...]:
     known, local = jax.devices(), jax.local_devices()
     if isinstance(devices, numbers.Integral) and not isinstance(devices, bool):
-        if not 1 <= int(devices) <= len(local):
+        require_count("devices", devices, 1)
+        if int(devices) > len(local):
             raise ValueError(f"devices is {devices}, but JAX finds {len(local)} on this host: {local}")
         return tuple(local[: int(devices)])
     chosen = known if isinstance(devices, str) and devices == "all" else devices
+    chosen = [chosen] if isinstance(chosen, type(known[0])) else chosen
     if not isinstance(chosen, list | tuple) or not chosen or any(each not in known for each in chosen):
         raise ValueError(f'devices must be "all", a count, or a list from jax.devices(), but is {devices!r}')
     if len(set(chosen)) < len(chosen):

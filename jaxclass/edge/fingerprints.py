@@ -1,27 +1,32 @@
 """Digests that tell whether two runs, or two hosts, have the same job."""
 
-import contextlib
-import dis
 import hashlib
-import inspect
 import json
-import numbers
-import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
+from jaxclass.core.data import Data
 from jaxclass.core.model import Model
+from jaxclass.core.rows import Streamed
+from jaxclass.edge.jobs import Setup
 from jaxclass.edge.saving.encoding import Encoder
 from jaxclass.edge.tables import is_scipy
+from jaxclass.edge.targets import lift
+from jaxclass.selection.families import families
 from jaxclass.selection.job import Job
+from jaxclass.selection.programs import class_scores, fit_checked, score_shape
 
 _BLOCK_ENTRIES = 2**22
 
 
-def fingerprint(values: Any, job: Job, models: Sequence[Model]) -> dict[str, str]:
+def fingerprint(values: Any, setup: Setup) -> dict[str, str]:
     """A digest for each thing that decides a lane's result. `values` is X before it is encoded."""
+    job, (grid, encode) = setup.job, _encoded(setup.grid.models)
     parts = (values.indptr, values.indices, values.data) if is_scipy(values) else (values,)
     weights = job.data.weight, job.class_factors, job.balanced
     return {
@@ -31,14 +36,19 @@ def fingerprint(values: Any, job: Job, models: Sequence[Model]) -> dict[str, str
         "groups": _digest(job.data.group),
         "folds": _digest(job.folds.ids, job.folds.repeat),
         "seed": _digest(job.seed),
-        "grid": _digest(*_described(list(models), set())),
+        "grid": _digest(grid, *encode.arrays),
         "precision": _digest(job.data.weight.dtype.name),
-    }
+    } | _users_code(setup.grid.models, setup.prepared.data)
 
 
 def require_same_on_every_host(job: Job, digests: dict[str, str]) -> None:
-    each = job.placement.on_every_host(np.array(list(digests.values()), "S"))
-    if other := [name for name, same in zip(digests, (each == each[0]).all(0), strict=True) if not same]:
+    names = [name for name in digests if "@" not in name]  # As many on every host.
+    values = [
+        *(digests[name] for name in names),
+        _digest(*(digests[name] for name in digests if "@" in name)),
+    ]
+    each = job.placement.on_every_host(np.array(values, "S"))
+    if other := np.array([*names, "your own code"])[(each != each[0]).any(0)].tolist():
         raise ValueError(f"the hosts differ in {', '.join(other)}; each must be given the same, whole job")
 
 
@@ -56,40 +66,34 @@ def _digest(*items: Any) -> str:
     return digest.hexdigest()
 
 
-def _described(value: Any, seen: set[int]) -> Iterator[Any]:
-    """What a saved file would hold of `value`, and then what the user's code in it is made of."""
+def _users_code(models: Sequence[Model], data: Data) -> dict[str, str]:
+    """A digest of what it computes, with every constant that it reads: its lowered program.
+
+    Other versions of the libraries lower it otherwise, so the key names these, and only equal keys compare.
+    """
+    own = [
+        model for family in families(models) if _encoded(model := family.model(family.runs[0][0]))[1].foreign
+    ]
+    if not own:
+        return {}
+    jax.clear_caches()  # A program from earlier in this process may hold a constant that has since changed.
+    if isinstance(data.X, Streamed):
+        dtype = jax.dtypes.canonicalize_dtype(data.X.values.dtype)
+        data = data.replace(X=jax.ShapeDtypeStruct(data.X.shape, dtype))
+
+    def fit_and_score(model: Model, data: Data) -> Any:
+        model = model if data.y.ndim == 1 else lift(model, None, False)
+        params, info = fit_checked(model, data, jax.random.key(0))
+        return jax.tree.leaves((params, info, class_scores(model, params, data.X, score_shape(data), None)))
+
+    forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data)
+    programs = [jax.jit(fit_and_score).lower(model, forms).as_text() for model in own]
+    sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    libraries = _digest(jax.default_backend(), *map(version, ("jax", "jaxlib", "flax", "optax")), *sources)
+    return {f"your own code@{libraries}": _digest(*programs)}
+
+
+def _encoded(value: Any) -> tuple[str, Encoder]:
+    """What a saved file would hold of it, where the user's code is only named."""
     encode = Encoder()
-    yield json.dumps(encode(value))
-    yield from (array if array.dtype.kind in "biufV" else str(array.tolist()) for array in encode.arrays)
-    for code in (code for alike in encode.foreign.values() for code in alike):
-        members = vars(code if inspect.isclass(code) else type(code)).values()
-        for function in filter(inspect.isfunction, map(inspect.unwrap, [code, *members])):
-            if id(function) not in seen:
-                seen.add(id(function))
-                yield from _made_of(function, seen)
-
-
-def _made_of(function: Any, seen: set[int]) -> Iterator[Any]:
-    """The numbers and functions that it encloses. Unless it is installed, also its text and its globals."""
-    file = function.__code__.co_filename
-    if file == "<string>" and function.__name__.startswith("__"):  # A dataclass's, which Python writes.
-        return
-    used = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # Not yet assigned.
-            used.append(cell.cell_contents)
-    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    if not file.startswith((*libraries, "<frozen")) and not str(function.__module__).startswith("jaxclass."):
-        with contextlib.suppress(OSError):  # Typed at a prompt.
-            yield inspect.getsource(function)
-        used += map(function.__globals__.get, sorted(set(_globals(function.__code__))))
-    plain = numbers.Real, str, tuple
-    yield from _described(
-        [v for v in used if isinstance(v, plain) or hasattr(v, "dtype") or callable(v)], seen
-    )
-
-
-def _globals(code: Any) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _globals(inner)
+    return json.dumps(encode(value)), encode

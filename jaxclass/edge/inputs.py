@@ -95,12 +95,16 @@ def prepare(
         classes, y = _positive_last(positive, classes, y)
     group = None if groups is None else ranks("groups", groups, n)[1]
     raw = all(map(draws_batches, models))
+    streamed = raw and isinstance(X, np.memmap) and targets is None
+    if not streamed:
+        require_room(
+            table.values, min(table.values.dtype.itemsize if raw else 8, float_dtype().itemsize), where
+        )
     features = learn_features(table, weight > 0, all(map(takes_missing, models)), raw)
     values = features.encode(table.values)
-    if raw and isinstance(X, np.memmap) and targets is None:
+    if streamed:
         values = Streamed(values)
     remarks += about_columns(X, table.schema, given) if table.schema else []
-    require_room(values, where)
     stays = where.parts > 1  # On the host, as no one device need have room for it.
     placed = _on_device(None if stays else values, y, weight, group, len(classes))
     return Prepared(placed.replace(X=values) if stays else placed, classes, features, targets, tuple(remarks))

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxclass.core.views import is_sparse
+from jaxclass.edge.tables import is_scipy
 from jaxclass.selection.placements import ByLanes, Placement
 
 _ENOUGH_FOR_A_CPU = 512 * 2**20  # Larger tiles are no faster there.
@@ -36,15 +37,16 @@ def _least(where: Placement, size: int) -> int:
     return int(where.on_every_host(np.array(size, np.int64)).min())
 
 
-def require_room(X: Any, where: Placement) -> None:
-    """Refuse an X that is still on the host, if its part cannot go on a device."""
-    size = sum(leaf.nbytes for leaf in jax.tree.leaves(X) if isinstance(leaf, np.ndarray)) // where.parts
+def require_room(values: Any, itemsize: int, where: Placement) -> None:
+    """Refuse, by its shape alone, an X whose part cannot go on a device."""
+    if is_scipy(values):  # It is stored twice, and each column has a place, a scale and so on.
+        size = 2 * (4 + itemsize) * values.nnz + 32 * values.shape[1]
+    else:
+        size = values.size * itemsize // where.parts
     if size > (free := free_on_device(where)):
         more = "use more devices" if where.parts > 1 else 'for a linear model, pass devices and shard="rows"'
-        raise MemoryError(
-            f"X needs {size:,} bytes on a device, which has only {free:,} free; use fewer rows or features, "
-            f"or {more}"
-        )
+        remedy = "use fewer rows or features" + ("" if is_scipy(values) else f", or {more}")
+        raise MemoryError(f"X needs {size:,} bytes on a device, which has only {free:,} free; {remedy}")
 
 
 def budget(max_bytes: float | None, X: Any, where: Placement) -> tuple[int, int]:

@@ -42,7 +42,7 @@ class Plan:
 
     def __repr__(self) -> str:
         X, tile, results, most = (
-            f"{size / 1e6:,.1f} MB"
+            f"{size / 1e6:,.{0 if size >= 1e8 else 3}f} MB"
             for size in (self.data_bytes, self.tile_bytes, self.result_bytes, self.max_bytes)
         )
         counts = ", ".join(

@@ -2,6 +2,8 @@ import errno
 import os
 import shutil
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -10,12 +12,12 @@ from benchmarks import killing
 from jaxclass.edge.saving import archive
 from jaxclass.selection.tile_programs import TilePrograms
 from tests.saved.make import FOLDER, checkpointed
-from tests.support import NearestMean, blobs, counts
+from tests.support import blobs, counts
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
 X, Y = blobs()
 PATH = jc.grid(jc.logistic, l2=np.logspace(0, -3, 7))
-MEANS = jc.grid(NearestMean, shrink=[0.0, 0.2, 0.4])
+THREE = jc.grid(jc.logistic, l2=[1.0, 0.1, 0.01])
 
 
 @pytest.fixture
@@ -81,11 +83,11 @@ def test_sparse_streamed_and_threaded_fits_resume(tmp_path, ran):
         ({"seed": 1}, "folds, seed"),
         ({"weights": 1 + Y}, "weights"),
         ({"class_weight": "balanced"}, "weights"),
-        ({"model": jc.grid(NearestMean, shrink=[0.0, 0.2, 0.5])}, "grid"),
+        ({"model": jc.grid(jc.logistic, l2=[1.0, 0.1, 0.02])}, "grid"),
     ],
 )
 def test_a_checkpoint_of_another_job_is_refused_and_left_alone(tmp_path, change, named):
-    job = {"model": MEANS, "X": X, "y": Y, "checkpoint": tmp_path}
+    job = {"model": THREE, "X": X, "y": Y, "checkpoint": tmp_path}
     jc.cross_validate(**job)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     with pytest.raises(ValueError, match=f"differs in {named};"):
@@ -94,19 +96,24 @@ def test_a_checkpoint_of_another_job_is_refused_and_left_alone(tmp_path, change,
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
-def test_a_function_of_the_same_name_that_computes_otherwise_is_refused(tmp_path):
-    def scaled(factor):
-        return jc.chain(jc.feature_map(lambda x: factor * x), NearestMean())
+def test_code_that_reads_a_changed_constant_is_refused_and_never_stale(tmp_path, ran):
+    settings = {"table": np.ones(5000, np.float32)}
 
-    for _ in range(2):
-        jc.cross_validate(scaled(2.0), X, Y, checkpoint=tmp_path)
-    for other in (scaled(3.0), jc.chain(jc.feature_map(lambda x: x + x), NearestMean())):
-        with pytest.raises(ValueError, match="differs in grid"):
-            jc.cross_validate(other, X, Y, checkpoint=tmp_path)
+    def loss(h, y):
+        return jax.nn.softplus(-jnp.asarray(settings["table"])[(h > 0) + 2500] * y * h)
+
+    first = jc.cross_validate(jc.linear(loss, 0.1), X, Y, checkpoint=tmp_path / "old")
+    assert_same(jc.cross_validate(jc.linear(loss, 0.1), X, Y, checkpoint=tmp_path / "old"), first)
+    assert len(ran) == 1
+    settings["table"] = np.where(abs(np.arange(5000) - 2500) < 2, 3, settings["table"])
+    second = jc.cross_validate(jc.linear(loss, 0.1), X, Y, checkpoint=tmp_path / "new")
+    assert abs(second.scores["log_loss"] - first.scores["log_loss"]).mean() > 0.01
+    with pytest.raises(ValueError, match="differs in your own code;"):
+        jc.cross_validate(jc.linear(loss, 0.1), X, Y, checkpoint=tmp_path / "old")
 
 
 def test_half_written_and_damaged_files_cost_only_their_own_tiles(tmp_path, ran):
-    whole = jc.cross_validate(MEANS, X, Y, max_lanes=5, checkpoint=tmp_path)
+    whole = jc.cross_validate(THREE, X, Y, max_lanes=5, checkpoint=tmp_path)
     cut, flipped, _ = files = sorted(tmp_path.iterdir())
     (tmp_path / f".{cut.name}.0.part").write_bytes(cut.read_bytes()[:99])
     cut.write_bytes(cut.read_bytes()[:-99])
@@ -115,9 +122,9 @@ def test_half_written_and_damaged_files_cost_only_their_own_tiles(tmp_path, ran)
     flipped.write_bytes(content)
     ran.clear()
     with pytest.warns(jc.FitWarning, match="damaged.*run again"):
-        assert_same(jc.cross_validate(MEANS, X, Y, max_lanes=5, checkpoint=tmp_path), whole)
+        assert_same(jc.cross_validate(THREE, X, Y, max_lanes=5, checkpoint=tmp_path), whole)
     assert (len(ran), sorted(tmp_path.iterdir())) == (2, files)
-    assert_same(jc.cross_validate(MEANS, X, Y, max_lanes=5, checkpoint=tmp_path), whole)
+    assert_same(jc.cross_validate(THREE, X, Y, max_lanes=5, checkpoint=tmp_path), whole)
 
 
 def test_a_full_disk_warns_once_and_loses_nothing(tmp_path, ran):
@@ -127,22 +134,22 @@ def test_a_full_disk_warns_once_and_loses_nothing(tmp_path, ran):
 
     with pytest.MonkeyPatch.context() as patch, pytest.warns(jc.FitWarning, match="No space left") as caught:
         patch.setattr(os, "fsync", sync)
-        whole = jc.cross_validate(MEANS, X, Y, max_lanes=5, checkpoint=tmp_path)
+        whole = jc.cross_validate(THREE, X, Y, max_lanes=5, checkpoint=tmp_path)
     assert sum("No space" in str(each.message) for each in caught) == len(list(tmp_path.iterdir())) == 1
-    assert_same(jc.cross_validate(MEANS, X, Y, max_lanes=5, checkpoint=tmp_path), whole)
+    assert_same(jc.cross_validate(THREE, X, Y, max_lanes=5, checkpoint=tmp_path), whole)
     assert len(ran) == 3 + 2
 
 
 def test_other_paths_and_newer_files_are_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(archive, "VERSION", 99)
-        jc.cross_validate(MEANS, X, Y, checkpoint=tmp_path)
+        jc.cross_validate(THREE, X, Y, checkpoint=tmp_path)
     with pytest.raises(ValueError, match="upgrade jaxclass"):
-        jc.cross_validate(MEANS, X, Y, checkpoint=tmp_path)
+        jc.cross_validate(THREE, X, Y, checkpoint=tmp_path)
     with pytest.raises(NotADirectoryError, match="is a file"):
-        jc.cross_validate(MEANS, X, Y, checkpoint=next(tmp_path.iterdir()))
+        jc.cross_validate(THREE, X, Y, checkpoint=next(tmp_path.iterdir()))
     with pytest.raises(TypeError, match="path of a folder"):
-        jc.cross_validate(MEANS, X, Y, checkpoint=True)
+        jc.cross_validate(THREE, X, Y, checkpoint=True)
 
 
 @pytest.mark.parametrize("version", range(1, archive.VERSION + 1))

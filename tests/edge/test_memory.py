@@ -3,6 +3,7 @@ import types
 import jax
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import jaxclass as jc
 from jaxclass.edge import memory
@@ -24,7 +25,7 @@ def free(monkeypatch, size):
 
 
 def test_the_plan_is_what_then_happens(tmp_path):
-    grid = jc.grid(NearestMean, shrink=np.linspace(0, 0.9, 7)) + jc.logistic(0.1)
+    grid = jc.grid(jc.logistic, l2=np.logspace(0, -3, 7)) + jc.tree(1)
     plan = jc.plan(grid, X, Y, max_lanes=10, checkpoint=tmp_path)
     assert not list(tmp_path.iterdir())
     with compilations() as events:
@@ -59,6 +60,9 @@ def test_a_job_too_large_for_the_device_is_refused_before_any_family_runs(monkey
         MemoryError, match=r"candidate 1 needs [\d,]+ bytes.*only 10,000,000 free; set gram_bytes=0"
     ):
         jc.cross_validate(jc.grid(NearestMean) + jc.kernel_svm(), X, Y, max_lanes=1)
+    for huge in np.broadcast_to(np.float32(1), (4000, 10**9)), csr_array((4000, 2**30)):
+        with pytest.raises(MemoryError, match="X needs"):
+            jc.plan(jc.logistic(), huge, Y)
     free(monkeypatch, 1000)
     with pytest.raises(MemoryError, match=r'X needs 64,000 bytes.*1,000 free.*shard="rows"'):
         jc.cross_validate(jc.logistic(), X, Y)
