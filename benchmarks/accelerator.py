@@ -26,14 +26,17 @@ from benchmarks.workloads import FOLDS, WORKLOADS
 _IN_TORCH = {"dense": torch_loops.logistic, "softmax": torch_loops.logistic, "mlp": torch_loops.perceptrons}
 
 
+def _forget_the_cache() -> None:
+    jax.config.update("jax_enable_compilation_cache", False)
+
+
 def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
     """In a process of its own, which starts cold, and gives the device's memory back."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _forget_the_cache) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:
-    jax.config.update("jax_enable_compilation_cache", False)
     begun = time.perf_counter()
     with warnings.catch_warnings(action="ignore", category=jc.FitWarning):
         result = function()
