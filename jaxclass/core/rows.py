@@ -23,6 +23,11 @@ class Streamed:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @property
+    def form(self) -> jax.ShapeDtypeStruct:
+        """What stands in for it where a fit is only traced."""
+        return jax.ShapeDtypeStruct(self.shape, jax.dtypes.canonicalize_dtype(self.values.dtype))
+
     def __len__(self) -> int:
         return len(self.values)
 

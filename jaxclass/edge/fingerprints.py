@@ -78,8 +78,7 @@ def _users_code(models: Sequence[Model], data: Data) -> dict[str, str]:
         return {}
     jax.clear_caches()  # A program from earlier in this process may hold a constant that has since changed.
     if isinstance(data.X, Streamed):
-        dtype = jax.dtypes.canonicalize_dtype(data.X.values.dtype)
-        data = data.replace(X=jax.ShapeDtypeStruct(data.X.shape, dtype))
+        data = data.replace(X=data.X.form)
 
     def fit_and_score(model: Model, data: Data) -> Any:
         model = model if data.y.ndim == 1 else lift(model, None, False)

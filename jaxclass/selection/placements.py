@@ -43,11 +43,9 @@ class Placement:
 
     def on_every_host(self, value: np.ndarray) -> np.ndarray:
         """Each host's `value`, along a first axis. It waits for them all."""
-        from jax.experimental.multihost_utils import process_allgather
-
         if not self.has_other_hosts:
             return value[None]
-        as_bytes = np.asarray(process_allgather(np.frombuffer(value.tobytes(), np.uint8)))
+        as_bytes = np.asarray(_from_all_hosts(np.frombuffer(value.tobytes(), np.uint8), tiled=False))
         return as_bytes.view(value.dtype).reshape(-1, *value.shape)
 
     def place(self, data: Data, folds: Folds) -> tuple[Data, Folds]:
@@ -115,10 +113,8 @@ class ByLanes(Placement):
         return jax.tree.map(stack, *each)
 
     def unpack(self, results: Any) -> list[Any]:
-        from jax.experimental.multihost_utils import process_allgather
-
         if self.has_other_hosts:
-            results = process_allgather(jax.block_until_ready(results), tiled=True)
+            results = _from_all_hosts(jax.block_until_ready(results), tiled=True)
         results = jax.tree.map(np.asarray, results)
         return [jax.tree.map(lambda leaf, i=i: leaf[i], results) for i in range(self.width)]
 
@@ -156,6 +152,12 @@ class ByRows(Placement):
 
     def pack(self, each: Sequence[Any]) -> Any:
         return self._copies(each[0], ROWS)
+
+
+def _from_all_hosts(tree: Any, tiled: bool) -> Any:
+    from jax.experimental.multihost_utils import process_allgather
+
+    return process_allgather(tree, tiled=tiled)
 
 
 def _form(shape: Any, like: Any, sharding: NamedSharding) -> jax.ShapeDtypeStruct:

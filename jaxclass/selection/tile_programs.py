@@ -57,10 +57,7 @@ class TilePrograms:
         """The shapes of a tile's parameters and Info."""
         data, folds = self._job.placed
         if isinstance(data.X, Streamed):
-            data = data.replace(
-                X=jax.ShapeDtypeStruct(data.X.shape, jax.dtypes.canonicalize_dtype(data.X.values.dtype))
-            )
-            return self._job.placement.forms(self._trace_fit((data, folds), None))
+            return self._job.placement.forms(self._trace_fit((data.replace(X=data.X.form), folds), None))
         return self._job.placement.forms(self._fitting)
 
     def _trace_fit(self, shared: Any, start: Any) -> Any:
