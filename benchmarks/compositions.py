@@ -1,0 +1,177 @@
+"""Random mixtures of input, labels, feature map, model, folds and weights.
+
+`python -m benchmarks.compositions [FIRST [COUNT]]` tries those seeds. Each mixture must be refused by
+jaxclass itself, or else cross-validate without a leak, refit, and survive being saved.
+"""
+
+import sys
+import tempfile
+import traceback
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.model_selection import ShuffleSplit
+
+import jaxclass as jc
+
+N = 60
+ROWS = np.arange(N)
+
+
+def _frame(X: np.ndarray) -> pd.DataFrame:
+    kind = np.array(["low", "middle", "high"])[np.minimum(X[:, 0] // 2, 2).astype(int)]
+    return pd.DataFrame(
+        {"kind": kind, "gappy": np.where(ROWS % 7, X[:, 1], np.nan), "c": X[:, 2], "flag": X[:, 3] > 2}
+    )
+
+
+def _texts(X: np.ndarray) -> list[str]:
+    return [" ".join(np.repeat(["ant", "bee", "cat", "dog", "eel", "fox"], row.astype(int))) for row in X]
+
+
+INPUTS: dict[str, Callable[[np.ndarray], Any]] = {
+    "floats": lambda X: X,
+    "jax": jnp.asarray,
+    "offset": lambda X: X + 1e9 * (np.arange(6) == 2),
+    "gaps": lambda X: np.where((ROWS[:, None] + np.arange(6)) % 11, X, np.nan),
+    "wide": lambda X: np.sin(X @ np.random.default_rng(0).normal(size=(6, 130)) / 8),
+    "images": lambda X: X.astype(np.uint8).reshape(N, 3, 2, 1),
+    "sparse": scipy.sparse.csr_array,
+    "frame": _frame,
+    "texts": _texts,
+}
+LABELS: dict[str, Callable[[np.ndarray], Any]] = {
+    "two": lambda y: 2 * (y == 0) - 1,
+    "names": lambda y: np.array(["b", "c", "a"])[y],
+    "matrix": lambda y: np.column_stack([y == 0, y > 1]).astype(int),
+}
+MAPS: dict[str, Callable[[], list[Any]]] = {
+    "none": list,
+    "standardize": lambda: [jc.standardize()],
+    "impute": lambda: [jc.impute(), jc.standardize()],
+    "select_best": lambda: [jc.select_best(3)],
+    "pca": lambda: [jc.pca(2)],
+    "polynomial": lambda: [jc.standardize(), jc.select_best(3), jc.polynomial()],
+    "fourier": lambda: [jc.fourier(8)],
+    "nystroem": lambda: [jc.nystroem(8)],
+    "tfidf": lambda: [jc.tfidf()],
+    "function": lambda: [jc.feature_map(jnp.tanh)],
+}
+MODELS: dict[str, Callable[[int], Any]] = {  # Of a size, 1 or 2.
+    "logistic": lambda size: jc.logistic(0.3**size, tolerance=1e-8),
+    "lasso": lambda size: jc.logistic(0.01, 0.1**size, tolerance=1e-8),
+    "linear": lambda size: jc.linear(jc.losses.squared_hinge, 0.3**size, tolerance=1e-8),
+    "svm": lambda size: jc.svm(0.3**size),
+    "kernel": lambda size: jc.kernel_svm(0.1**size),
+    "tree": lambda size: jc.tree(size + 1),
+    "oblique": lambda size: jc.tree(size, split="oblique"),
+    "forest": lambda size: jc.forest(2 * size, 3),
+    "adaboost": lambda size: jc.adaboost(3 * size),
+    "mlp": lambda size: jc.mlp(4, epochs=size, batch=16),
+}
+WRAPPERS: dict[str, Callable[[Any], Any]] = {
+    "plain": lambda model: model,
+    "one_vs_rest": jc.one_vs_rest,
+    "calibrated": lambda model: jc.calibrated(model, folds=2),
+    "ensemble": lambda model: jc.ensemble(model, 2),
+    "tuned": lambda model: jc.tuned(jc.grid(lambda: model), 2, metric="log_loss"),
+}
+FOLDS: dict[str, Callable[[], dict[str, Any]]] = {
+    "count": lambda: {"folds": 3},
+    "ids": lambda: {"folds": ROWS // 25},
+    "groups": lambda: {"folds": 3, "groups": ROWS // 4},
+    "loo": lambda: {"folds": "loo"},
+    "splitter": lambda: {"folds": ShuffleSplit(1, test_size=0.3, random_state=0)},
+    "time": lambda: {"folds": jc.time_folds(ROWS, 2)},
+}
+WEIGHTS: dict[str, dict[str, Any]] = {
+    "equal": {},
+    "uneven": {"weights": 0.5 + ROWS % 4},
+    "zeros": {"weights": 1.0 * (ROWS % 5 != 1)},
+    "balanced": {"class_weight": "balanced"},
+}
+
+
+class Mixture(NamedTuple):
+    input: str
+    labels: str
+    map: str
+    model: str
+    wrapper: str
+    folds: str
+    weights: str
+
+
+def mixture(seed: int) -> Mixture:
+    random = np.random.default_rng(seed)
+    wrappers = [*WRAPPERS, "plain", "plain"]
+    tables = INPUTS, LABELS, MAPS, MODELS, wrappers, FOLDS, WEIGHTS
+    return Mixture(*(str(random.choice(list(table))) for table in tables))
+
+
+def _exercise(mix: Mixture) -> None:
+    random, y = np.random.default_rng(0), ROWS % 3
+    counts = random.poisson(random.uniform(0.5, 5, (3, 6))[y]).astype(float)
+    grid = jc.grid(
+        lambda size: WRAPPERS[mix.wrapper](jc.chain(*MAPS[mix.map](), MODELS[mix.model](size))), size=[1, 2]
+    )
+    X, options = INPUTS[mix.input](counts), FOLDS[mix.folds]() | WEIGHTS[mix.weights]
+    cv = jc.cross_validate(grid, X, LABELS[mix.labels](y), **options)
+    assert not cv.failed.any(), "a fit failed"
+
+    # One held-out row stays as a probe. The others change, and so do all their labels.
+    held = np.asarray(cv.folds.held_out(0))
+    probe = np.flatnonzero(held & (options.get("weights", 1) > 0))[0]
+    other = np.where((held & (probe != ROWS))[:, None], 3 * counts[:, ::-1] + 1, counts)
+    labels = LABELS[mix.labels]((y + held) % 3)
+    options["folds"] = cv.folds
+    again = jc.cross_validate(grid, INPUTS[mix.input](other), labels, **options)
+    np.testing.assert_allclose(
+        again.out_of_fold(1)[probe], cv.out_of_fold(1)[probe], 0, 0.01, False, "held-out rows leak"
+    )
+
+    fitted = cv.refit()
+    with tempfile.TemporaryDirectory() as folder:
+        fitted.save(file := Path(folder) / "model.jaxclass")
+        np.testing.assert_array_equal(jc.load(file).predict_proba(X), fitted.predict_proba(X))
+    assert np.isfinite(fitted.predict_proba(X)).all(), "a posterior is not finite"
+
+
+def refusal(mix: Mixture) -> str | None:
+    """None if the mixture works, or the message that jaxclass refuses it with. Any other ending is raised."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=jc.FitWarning):
+            _exercise(mix)
+    except (TypeError, ValueError) as problem:
+        last = traceback.extract_tb(problem.__traceback__)[-1]
+        if Path(jc.__file__).parent in Path(last.filename).parents and (last.line or "").startswith("raise"):
+            return str(problem)
+        raise
+    return None
+
+
+def main(first: int = 0, count: int = 100) -> None:
+    endings: Counter[str] = Counter()
+    for seed in range(first, first + count):
+        try:
+            message = refusal(mixture(seed))
+            ending = "refused" if message else "works"
+        except Exception:
+            ending, message = "broken", traceback.format_exc(-4)
+        endings[ending] += 1
+        print(seed, *mixture(seed), "->", ending, message or "", flush=True)
+        jax.clear_caches()
+    print(dict(endings))
+    sys.exit(endings["broken"] > 0)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
