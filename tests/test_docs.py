@@ -12,6 +12,7 @@ PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("doc
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if "```python" in page.read_text()])
 @pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.slow
 def test_examples_run(name):
     scope = {"__name__": __name__}
     for code in re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL):

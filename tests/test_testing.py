@@ -43,6 +43,7 @@ def test_models_keep_the_laws(model):
 @pytest.mark.parametrize(
     "model", [scaled_logistic(0.01), jc.one_vs_rest(jc.linear(jc.losses.squared_hinge, 0.01))]
 )
+@pytest.mark.slow
 def test_composed_models_keep_the_laws_on_given_data(model):
     jc.testing.check_model(model, *blobs(classes=3))
 
@@ -62,6 +63,7 @@ def test_composed_models_keep_the_laws_on_given_data(model):
     ],
     ids=["l1", "svm", "squared", "hard", "kernel", "sparse", "tuned", "calibrated", "penalties"],
 )
+@pytest.mark.slow
 def test_other_solvers_keep_the_laws(model, rows):
     jc.testing.check_model(model, *rows)
 
@@ -78,6 +80,7 @@ def test_other_solvers_keep_the_laws(model, rows):
     ],
     ids=["tree", "oblique", "forest", "discrete", "real", "base"],
 )
+@pytest.mark.slow
 def test_trees_and_ensembles_keep_the_laws(model, classes):
     jc.testing.check_model(model, *blobs(classes=classes))
 
@@ -92,6 +95,7 @@ def test_trees_and_ensembles_keep_the_laws(model, classes):
     ],
     ids=["mlp", "net", "ensemble", "frozen"],
 )
+@pytest.mark.slow
 def test_networks_keep_the_laws(model, rows):
     jc.testing.check_model(model, *rows)
 

@@ -117,6 +117,7 @@ def test_unix_times_in_a_sparse_column():
     )
 
 
+@pytest.mark.slow
 def test_the_gradient_of_cv_loss_is_that_of_the_dense_matrix():
     def slope(X):
         data = jc.data(X, Y)

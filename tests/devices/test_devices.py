@@ -34,22 +34,26 @@ def reports(folder, suite, *hosts):
     return found
 
 
+@pytest.mark.slow
 def test_lanes_on_eight_devices(tmp_path):
     (report,) = reports(tmp_path, "lanes")
     assert report["devices"] == report["plan"]["devices"] == 8
     assert report["plan"]["tiles"] == len(list((tmp_path / "path").iterdir()))
 
 
+@pytest.mark.slow
 def test_rows_on_eight_devices_are_never_gathered(tmp_path):
     (report,) = reports(tmp_path, "rows")
     assert report["plan"]["data_bytes"] == 25_001 * 100 * 4
     assert report["plan"]["tile_bytes"] < 6 * report["plan"]["data_bytes"]
 
 
+@pytest.mark.slow
 def test_other_inputs_on_eight_devices(tmp_path):
     assert reports(tmp_path, "inputs")[0]["devices"] == 8
 
 
+@pytest.mark.slow
 def test_two_hosts_joined_over_loopback(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = str(spare.getsockname()[1])

@@ -55,6 +55,7 @@ def test_ctrl_c_keeps_what_is_finished_and_a_rerun_does_only_the_rest(tmp_path, 
         np.testing.assert_array_equal(resumed.params(6, 4).w, whole.params(6, 4).w)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_resumes(tmp_path):
     assert killing.trial(tmp_path, kills=2, rows=2000)["kills"] == 2
 

@@ -41,6 +41,7 @@ def test_real_adaboost_adds_up_log_odds():
     np.testing.assert_allclose(fitted.scores(X)[:, 1], total, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_nested_spheres():
     """The example of section 10.1 and figure 10.2 in The Elements of Statistical Learning."""
     X = np.random.default_rng(0).normal(size=(12_000, 10))

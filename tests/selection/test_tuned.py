@@ -16,6 +16,7 @@ RIVALS = (
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
 
 
+@pytest.mark.slow
 def test_it_chooses_across_families_as_cross_validate_does():
     model, names = jc.tuned(RIVALS), set()
     for rows, y in (blobs(), blobs(seed=3), (X, (np.abs(X[:, 0]) < 0.7).astype(int))):
