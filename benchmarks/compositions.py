@@ -84,13 +84,13 @@ WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "ensemble": lambda model: jc.ensemble(model, 2),
     "tuned": lambda model: jc.tuned(jc.grid(lambda: model), 2, metric="log_loss"),
 }
-FOLDS: dict[str, Callable[[], dict[str, Any]]] = {
-    "count": lambda: {"folds": 3},
-    "ids": lambda: {"folds": ROWS // 25},
-    "groups": lambda: {"folds": 3, "groups": ROWS // 4},
-    "loo": lambda: {"folds": "loo"},
-    "splitter": lambda: {"folds": ShuffleSplit(1, test_size=0.3, random_state=0)},
-    "time": lambda: {"folds": jc.time_folds(ROWS, 2)},
+FOLDS: dict[str, dict[str, Any]] = {
+    "count": {"folds": 3},
+    "ids": {"folds": ROWS // 25},
+    "groups": {"folds": 3, "groups": ROWS // 4},
+    "loo": {"folds": "loo"},
+    "splitter": {"folds": ShuffleSplit(1, test_size=0.3, random_state=0)},
+    "time": {"folds": jc.time_folds(ROWS, 2)},
 }
 WEIGHTS: dict[str, dict[str, Any]] = {
     "equal": {},
@@ -123,7 +123,7 @@ def _exercise(mix: Mixture) -> None:
     grid = jc.grid(
         lambda size: WRAPPERS[mix.wrapper](jc.chain(*MAPS[mix.map](), MODELS[mix.model](size))), size=[1, 2]
     )
-    X, options = INPUTS[mix.input](counts), FOLDS[mix.folds]() | WEIGHTS[mix.weights]
+    X, options = INPUTS[mix.input](counts), FOLDS[mix.folds] | WEIGHTS[mix.weights]
     cv = jc.cross_validate(grid, X, LABELS[mix.labels](y), **options)
     assert not cv.failed.any(), "a fit failed"
 
@@ -134,15 +134,17 @@ def _exercise(mix: Mixture) -> None:
     labels = LABELS[mix.labels]((y + held) % 3)
     options["folds"] = cv.folds
     again = jc.cross_validate(grid, INPUTS[mix.input](other), labels, **options)
+    before, after = cv.out_of_fold(1)[probe], again.out_of_fold(1)[probe]
     np.testing.assert_allclose(
-        again.out_of_fold(1)[probe], cv.out_of_fold(1)[probe], 0, 0.01, False, "held-out rows leak"
+        after, before, rtol=0, atol=0.01, equal_nan=False, err_msg="held-out rows leak"
     )
 
     fitted = cv.refit()
+    posteriors = fitted.predict_proba(X)
     with tempfile.TemporaryDirectory() as folder:
         fitted.save(file := Path(folder) / "model.jaxclass")
-        np.testing.assert_array_equal(jc.load(file).predict_proba(X), fitted.predict_proba(X))
-    assert np.isfinite(fitted.predict_proba(X)).all(), "a posterior is not finite"
+        np.testing.assert_array_equal(jc.load(file).predict_proba(X), posteriors)
+    assert np.isfinite(posteriors).all(), "a posterior is not finite"
 
 
 def refusal(mix: Mixture) -> str | None:
