@@ -137,7 +137,7 @@ def _run(right: Array, *parts: Array, entrywise: Entrywise, row_bytes: int = _RO
 
 
 def _narrow_product(chunks: Chunks, entrywise: Entrywise, right: Array) -> Array:
-    def add_block(block: Array, total: Array) -> Array:
+    def add_block(block: Array | int, total: Array) -> Array:
         index, value, row = (part[block] for part in chunks[:3])
         value = _apply(entrywise, value)
         along = jax.lax.GatherDimensionNumbers((1,), (0,), (0,))
@@ -149,9 +149,12 @@ def _narrow_product(chunks: Chunks, entrywise: Entrywise, right: Array) -> Array
         return total.at[row].add(sum(terms), indices_are_sorted=True, mode="promise_in_bounds")
 
     blocks = -(-chunks.first[-1] // chunks.row.shape[1])
-    return jax.lax.fori_loop(
-        0, blocks, add_block, jnp.zeros((len(chunks.first) - 1, right.shape[1]), right.dtype)
-    )
+    shape = len(chunks.first) - 1, right.shape[1]
+    if len(chunks.row) > 1:
+        return jax.lax.fori_loop(0, blocks, add_block, jnp.zeros(shape, right.dtype))
+    # The branch keeps XLA from fusing a transpose of `right` into every gather, which is four times slower.
+    zeros = functools.partial(jnp.zeros, shape, right.dtype)
+    return jax.lax.cond(blocks > 0, lambda: add_block(0, zeros()), zeros)
 
 
 def _result_type(right: Any, *parts: Any, entrywise: Entrywise) -> Any:

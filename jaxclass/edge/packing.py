@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxclass.core.sparse import Chunks, Sparse
 
-_BLOCK_CHUNKS = 2**15
+_BLOCK_CHUNKS = 2**18  # A product copies each block, unless there is only one.
 
 
 def pack(matrix: Any, dtype: np.dtype, for_training: bool) -> Sparse:
@@ -31,9 +31,7 @@ def _chunks(matrix: Any, lengths: np.ndarray, renumber: np.ndarray | None, dtype
     counts = -(-lengths // width)
     first = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
     total = max(int(first[-1]), 1) if snug else max(4 ** ((int(first[-1]).bit_length() + 1) // 2), 1024)
-    # With one block the product would be no loop, and XLA would fuse a transpose of the dense factor into
-    # every gather, which is five times slower.
-    blocks = max(-(-total // _BLOCK_CHUNKS), 2)
+    blocks = 1 if total <= _BLOCK_CHUNKS else -(-8 * total // _BLOCK_CHUNKS)  # Copies should stay in cache.
     shape = blocks, -(-total // blocks)
 
     row, fill = np.full(shape, len(lengths) - 1, np.int32), np.zeros(shape, np.int8)

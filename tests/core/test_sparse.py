@@ -11,11 +11,10 @@ from tests.support import TIGHT, NearestMean, compilations, counts, gap, scaled_
 X, Y = counts()
 
 
-@pytest.mark.parametrize(
-    ("n", "d", "density"), [(30, 200, 0.02), (300, 20, 0.9), (9, 9, 0), (5000, 900, 0.2)]
-)
+@pytest.mark.parametrize(("n", "d", "density"), [(30, 200, 0.02), (300, 20, 0.9), (9, 9, 0), (900, 500, 0.2)])
 @pytest.mark.parametrize("for_training", [True, False])
-def test_products_rows_and_derivatives_match_scipy(n, d, density, for_training):
+def test_products_rows_and_derivatives_match_scipy(n, d, density, for_training, monkeypatch):
+    monkeypatch.setattr(packing, "_BLOCK_CHUNKS", 4096)
     random = np.random.default_rng(0)
     matrix = scipy.sparse.random(n, d, density, "csr", random_state=0)
     right, left, rows = random.normal(size=(3, d, 2)), random.normal(size=(2, n)), random.integers(0, n, 7)
@@ -27,6 +26,7 @@ def test_products_rows_and_derivatives_match_scipy(n, d, density, for_training):
         return jax.vmap(view.__matmul__)(right), left @ view, slope, some.dense(), left[0, :6] @ some
 
     sparse, dense = packing.pack(matrix, np.dtype("float32"), for_training), matrix.toarray()
+    assert (len(sparse.by_row.row) > 1) == (n == 900)  # Only the largest is cut into blocks.
     expected = (
         dense @ right,
         left @ dense,
