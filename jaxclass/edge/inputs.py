@@ -129,10 +129,15 @@ def _positive_last(positive: Any, classes: np.ndarray, y: np.ndarray) -> tuple[n
 
 
 def _on_device(X: Any, y: Any, weight: Any, group: Any, n_classes: int) -> Data:
-    if isinstance(X, np.ndarray):
-        # The first transfer may share memory with the user's array, whatever `may_alias` says.
-        X = jax.block_until_ready(jax.device_put(jax.device_put(X), may_alias=False))
-    return jax.device_put(Data(X, y, weight, group, n_classes))
+    return jax.device_put(Data(_own_copy(X) if isinstance(X, np.ndarray) else X, y, weight, group, n_classes))
+
+
+def _own_copy(X: np.ndarray) -> jax.Array:
+    """A CPU may share memory with the user's array, whatever `may_alias` says."""
+    placed = jax.device_put(X)
+    if isinstance(placed, jax.core.Tracer) or placed.unsafe_buffer_pointer() == X.ctypes.data:
+        placed = jax.device_put(placed, may_alias=False)
+    return jax.block_until_ready(placed)
 
 
 def count_rows(y: Any) -> int:

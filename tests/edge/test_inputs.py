@@ -129,3 +129,13 @@ def test_traced_labels_need_a_class_count():
     with pytest.raises(ValueError, match="n_classes"):
         jax.jit(lambda y: jc.data(X, y))(Y)
     assert jax.jit(lambda y: jc.data(X, y, n_classes=3))(Y).class_totals().tolist() == [10, 10, 0]
+
+
+@pytest.mark.parametrize("offset", [0, 4])
+def test_a_later_change_to_the_users_array_does_not_reach_the_data(offset):
+    memory = np.zeros(64 + offset + 4 * 600, np.uint8)
+    first = -memory.ctypes.data % 64 + offset  # A CPU shares memory only if it is aligned.
+    values = memory[first : first + 4 * 600].view(np.float32).reshape(200, 3)
+    data = jc.data(values, np.arange(200) % 2)
+    values += 1
+    assert not np.asarray(data.X).any()
