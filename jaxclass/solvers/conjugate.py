@@ -108,8 +108,9 @@ def descend(
         decrement = dot(gradient, newton)
         # Polak and Ribiere's rule, restarted whenever it would not lead downhill.
         memory = (decrement - dot(gradient, state.newton)) / state.decrement
-        downhill = memory * dot(gradient, state.direction) < decrement / 2
-        direction = jnp.where(each((memory > 0) & downhill), each(memory) * state.direction, 0) - newton
+        carried = memory * dot(gradient, state.direction)
+        remember = (memory > 0) & (carried < decrement / 2)
+        direction = jnp.where(each(remember), each(memory) * state.direction, 0) - newton
         usable = state.running & jnp.isfinite(decrement)
         direction = jnp.where(each(usable), direction, 0)
         along = lanes.margins(direction)
@@ -124,7 +125,7 @@ def descend(
             risk, residual = lanes.risk_and_residual(state.z + each(step) * along)
             return Point(step, risk + regularizer(step), dot(residual, along) + rise + step * bend, residual)
 
-        origin = state.point._replace(slope=dot(gradient, direction))
+        origin = state.point._replace(slope=jnp.where(usable, jnp.where(remember, carried, 0) - decrement, 0))
         point = line_search(evaluate, origin, state.point.step, usable)
 
         # Newton's decrement, corrected by the step really taken. Many steps mean a poor preconditioner,
