@@ -50,12 +50,15 @@ def _load(name: str) -> tuple[Any, Any, str]:
         return *WORKLOADS[name].load(generated.load)[:2], "generated"
 
 
-def _device() -> dict[str, Any]:
-    """With its rate for float32 products in full precision."""
+def matrix_rate() -> float:
+    """Operations a second, for float32 products in full precision."""
     size = 2048 if jax.default_backend() == "cpu" else 8192
     A, product = jnp.ones((size, size)), jax.jit(lambda A: jnp.matmul(A, A, precision="highest"))
-    seconds = min(timed(lambda: product(A).block_until_ready())[0] for _ in range(6))
-    return report.machine() | {"backend": jax.default_backend(), "flops": 2 * size**3 / seconds}
+    return 2 * size**3 / min(timed(lambda: product(A).block_until_ready())[0] for _ in range(6))
+
+
+def _device() -> dict[str, Any]:
+    return report.machine() | {"backend": jax.default_backend(), "flops": matrix_rate()}
 
 
 def _in_jax(name: str, alone: bool, values: int | None = None) -> dict[str, Any]:

@@ -12,12 +12,13 @@ from jaxclass.core.model import Info, Model, model, path, static
 from jaxclass.core.targets import each_target
 from jaxclass.core.views import as_array
 from jaxclass.edge import datasets, detection
-from jaxclass.edge.classifier import Classifier, fit
+from jaxclass.edge.classifier import Classifier
 from jaxclass.edge.confidence import Conformal
 from jaxclass.edge.cross_validate import approximate_loo, cross_validate
 from jaxclass.edge.curves import learning_curve
 from jaxclass.edge.descent import Descent, tune_by_gradient
 from jaxclass.edge.estimates import Estimate
+from jaxclass.edge.fitting import fit
 from jaxclass.edge.image_files import read_image, read_images
 from jaxclass.edge.inputs import data
 from jaxclass.edge.notes import FitWarning

@@ -10,8 +10,8 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_
 
 from jaxclass.core.chain import Chain
 from jaxclass.core.model import is_model, takes_missing
-from jaxclass.edge.classifier import fit
 from jaxclass.edge.columns import is_frame
+from jaxclass.edge.fitting import fit
 from jaxclass.edge.text import is_text
 from jaxclass.models.logistic import logistic
 

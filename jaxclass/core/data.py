@@ -44,6 +44,15 @@ def require_one_label(data: Data, name: str) -> None:
         )
 
 
+def signs(data: Data) -> Array:
+    """Two classes as the y of the formulas: -1 and +1."""
+    return jnp.where(data.y == 1, 1.0, -1.0)
+
+
+def against_the_rest(data: Data, positive: Array) -> Data:
+    return data.replace(y=(data.y == positive).astype(data.y.dtype), n_classes=2)
+
+
 def weigh_classes(data: Data, factors: Float[Array, " classes"] | None, balanced: bool) -> Data:
     """Multiply each row's weight by its class's factor; `balanced` gives every class the same total."""
     if balanced:

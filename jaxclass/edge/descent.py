@@ -15,7 +15,8 @@ from jaxclass.core.folds import Folds, require_count
 from jaxclass.core.model import Info, Model
 from jaxclass.core.settings import number
 from jaxclass.edge import notes
-from jaxclass.edge.classifier import Classifier, fit_prepared
+from jaxclass.edge.classifier import Classifier
+from jaxclass.edge.fitting import fit_prepared
 from jaxclass.edge.jobs import Setup, set_up
 from jaxclass.edge.outcomes import progress_bar
 from jaxclass.edge.targets import lift

@@ -10,7 +10,8 @@ import numpy as np
 from jaxclass.core.folds import Folds, require_count, require_seed
 from jaxclass.core.model import Model, all_models
 from jaxclass.edge.devices import placement, require_placeable
-from jaxclass.edge.inputs import Prepared, class_factors, prepare
+from jaxclass.edge.inputs import Prepared, prepare
+from jaxclass.edge.labels import class_factors
 from jaxclass.edge.memory import budget
 from jaxclass.edge.partitions import Split
 from jaxclass.edge.precomputing import Precomputed, precompute

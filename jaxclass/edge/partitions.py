@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxclass.core.folds import ALWAYS_TRAINS, UNUSED, Folds, require_count, require_seed, strata
-from jaxclass.edge.inputs import count_rows, ranks
+from jaxclass.edge.labels import count_rows, ranks
 from jaxclass.edge.targets import label_matrix
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from jaxclass.core.folds import Folds, require_count
 from jaxclass.core.model import Info, Model
 from jaxclass.edge import confidence, notes, summaries
-from jaxclass.edge.classifier import Classifier, fit_prepared, posteriors
+from jaxclass.edge.classifier import Classifier, posteriors
 from jaxclass.edge.coefficients import coefficients
 from jaxclass.edge.compacting import compact
 from jaxclass.edge.estimates import Estimate, on_test_rows, require_options
+from jaxclass.edge.fitting import fit_prepared
 from jaxclass.edge.jobs import Setup
 from jaxclass.edge.out_of_fold import OutOfFold
 from jaxclass.edge.outcomes import Outcomes

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import ALWAYS_TRAINS, UNUSED, Folds, kfold, require_count
-from jaxclass.edge.inputs import count_rows, ranks, row_weights
+from jaxclass.edge.labels import count_rows, ranks, row_weights
 from jaxclass.edge.partitions import Split
 from jaxclass.selection.held_out import HeldOut, held_out
 

@@ -10,7 +10,7 @@ from jaxclass.core.folds import require_count
 from jaxclass.core.model import Model
 from jaxclass.core.targets import EachTarget
 from jaxclass.edge.features import Features
-from jaxclass.edge.inputs import ranks
+from jaxclass.edge.labels import ranks
 from jaxclass.edge.wording import label
 from jaxclass.features.impute import Impute
 from jaxclass.features.standardize import Standardize

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.data import Data, require_one_label
+from jaxclass.core.data import Data, require_one_label, signs
 from jaxclass.core.folds import require_count
 from jaxclass.core.model import Info, Tiling, model, path, static
 from jaxclass.core.rows import in_blocks
@@ -66,7 +66,7 @@ class KernelSvm:
         limits = jnp.asarray(self.tolerance, X.dtype), jnp.asarray(self.max_iterations, jnp.int32)
 
         def against_the_rest(positive: Array) -> Any:
-            problem = Dual(jnp.where(data.y == positive, 1, -1).astype(X.dtype), cost, *limits)
+            problem = Dual(signs(against_the_rest(data, positive)).astype(X.dtype), cost, *limits)
             options = Options(self.kernel, self._gram_size(data) > 0)
             return as_lane(maximize_dual, options, shared, problem, at_zero(len(X), X.dtype))
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data, require_one_label
+from jaxclass.core.data import Data, require_one_label, signs
 from jaxclass.core.model import Info, call_traced, cannot_be_traced, model, path, static
 from jaxclass.functional import losses
 from jaxclass.models.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
@@ -67,7 +67,7 @@ class Linear(Smooth):
                 f"linear() separates two classes, but the labels have {data.n_classes}; "
                 "wrap it: jc.one_vs_rest(jc.linear(...))"
             )
-        return _ExampleLoss(self.loss, self.fixed), (jnp.where(data.y == 1, 1.0, -1.0), self.traced)
+        return _ExampleLoss(self.loss, self.fixed), (signs(data), self.traced)
 
     def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
         return fit_hyperplanes(self, *self._loss(data), data, start)

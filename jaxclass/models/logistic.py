@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data, require_one_label
+from jaxclass.core.data import Data, require_one_label, signs
 from jaxclass.core.model import Info, model, path
 from jaxclass.functional import losses
 from jaxclass.models.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
@@ -49,7 +49,7 @@ class Logistic(Smooth):
     def _loss(self, data: Data) -> tuple[Loss, Any]:
         require_one_label(data, "logistic")
         if data.n_classes == 2:
-            return _LogLoss(), jnp.where(data.y == 1, 1.0, -1.0)
+            return _LogLoss(), signs(data)
         present = data.class_totals() > 0
         # A row of weight 0 may have a label that no other row has; its loss must still be finite.
         y = jnp.where(data.weight > 0, data.y, jnp.argmax(present))

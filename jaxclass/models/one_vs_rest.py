@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data
+from jaxclass.core.data import Data, against_the_rest
 from jaxclass.core.model import Info, Model, fit_from, model, require_model, summary
 
 
@@ -20,12 +20,12 @@ class OneVsRest:
         if data.y.ndim == 2:
             raise ValueError("for a matrix of labels, use jc.each_target(model), not one_vs_rest(model)")
 
-        def against_the_rest(positive: Array, start: Any) -> tuple[Any, Info]:
-            two_classes = data.replace(y=(data.y == positive).astype(data.y.dtype), n_classes=2)
+        def one(positive: Array, start: Any) -> tuple[Any, Info]:
+            two_classes = against_the_rest(data, positive)
             return fit_from(self.base, two_classes, jax.random.fold_in(key, positive), start)
 
         classes = jnp.arange(1 if data.n_classes == 2 else 0, data.n_classes)
-        params, each = jax.vmap(against_the_rest)(classes, start)
+        params, each = jax.vmap(one)(classes, start)
         return params, summary(each)
 
     def apply(self, params: Any, X: Any) -> Float[Array, "n classes"]:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data, require_one_label
+from jaxclass.core.data import Data, against_the_rest, require_one_label, signs
 from jaxclass.core.model import Info, model, path, static, summary
 from jaxclass.core.moments import total_variance
 from jaxclass.core.settings import number
@@ -43,7 +43,7 @@ class Margins(Hyperplanes):
         return np.flatnonzero(held.reshape(len(held), -1).any(1))
 
 
-def _against_the_rest(
+def _for_each_class(
     fit_two: Callable[[Data, Margins | None], tuple[Margins, Info]], data: Data, start: Margins | None
 ) -> tuple[Margins, Info]:
     require_one_label(data, "an SVM")
@@ -51,7 +51,7 @@ def _against_the_rest(
         return fit_two(data, start)
 
     def one(positive: Array, start: Margins | None) -> tuple[Margins, Info]:
-        return fit_two(data.replace(y=(data.y == positive).astype(data.y.dtype), n_classes=2), start)
+        return fit_two(against_the_rest(data, positive), start)
 
     axes: Any = Margins(-1, -1, None, -1, -1)  # pyright: ignore[reportArgumentType]
     over_classes = jax.vmap(one, (0, None if start is None else axes), (axes, 0))
@@ -61,7 +61,7 @@ def _against_the_rest(
 
 @functools.partial(jax.jit, static_argnames="hard")
 def _fit_hinge(model: "Svm", data: Data, start: Margins | None, hard: bool) -> tuple[Margins, Info]:
-    posed = pose(model, jnp.where(data.y == 1, 1, -1).astype(as_view(data.X).dtype), data, start)
+    posed = pose(model, signs(data).astype(as_view(data.X).dtype), data, start)
     X, problem = without_derivative("a fit of the hinge loss or the hard margin", (posed.X, posed.problem))
     multipliers = jnp.zeros(len(X), X.dtype) if start is None else start.multipliers.astype(X.dtype)
     found = span.solve(minimize_hinge, hard, X, problem, uncertified(posed.guess, multipliers))
@@ -80,7 +80,7 @@ def _fit_hinge(model: "Svm", data: Data, start: Margins | None, hard: bool) -> t
 def _fit_squared(model: "Svm", data: Data, start: Margins | None) -> tuple[Margins, Info]:
     smooth = Linear(losses.squared_hinge, (), {}, model.l2, None, model.tolerance, model.max_iterations)
     planes, info = smooth.fit(data, jax.random.key(0), start)
-    y, share = jnp.where(data.y == 1, 1, -1), data.weight / data.weight.sum()
+    y, share = signs(data), data.weight / data.weight.sum()
     multipliers = jnp.where(share > 0, 2 * losses.hinge(planes.scores(data.X)[:, 1], y), 0)
     mass = balance(y, share * multipliers)
     pull = multiply(y * mass, as_view(data.X) - planes.origin)
@@ -100,7 +100,7 @@ class Svm:
 
     def fit(self, data: Data, key: Array, start: Margins | None = None) -> tuple[Margins, Info]:
         fit_two = _fit_squared if self.squared else functools.partial(_fit_hinge, hard=False)
-        return _against_the_rest(functools.partial(fit_two, self), data, start)
+        return _for_each_class(functools.partial(fit_two, self), data, start)
 
     def apply(self, params: Margins, X: Any) -> Float[Array, "n classes"]:
         return params.scores(X)
@@ -116,7 +116,7 @@ class HardMarginSvm:
         data = data.replace(weight=(data.weight > 0).astype(data.weight.dtype))
         l2 = 1e-2 * total_variance(as_view(data.X), data.weight) / data.weight.sum()
         settings = Svm(l2, False, self.tolerance, self.max_iterations)
-        return _against_the_rest(functools.partial(_fit_hinge, settings, hard=True), data, None)
+        return _for_each_class(functools.partial(_fit_hinge, settings, hard=True), data, None)
 
     def apply(self, params: Margins, X: Any) -> Float[Array, "n classes"]:
         return params.scores(X)

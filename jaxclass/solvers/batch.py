@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 from jaxclass.core.views import multiply
 from jaxclass.solvers.problem import Loss, Problem, margins, per_coefficient, project
 
-_LARGEST_PENALTY = 1e30
+TINY = 1e-30
+_LARGEST_PENALTY = 1 / TINY
 
 
 class Batch(NamedTuple):

@@ -7,9 +7,7 @@ from jaxtyping import Array, Float
 
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import multiply
-from jaxclass.solvers.batch import Batch
-
-TINY = 1e-30
+from jaxclass.solvers.batch import TINY, Batch
 
 
 class Diagonal(NamedTuple):

@@ -15,12 +15,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import as_array
-from jaxclass.solvers.batch import Batch
+from jaxclass.solvers.batch import TINY, Batch
 from jaxclass.solvers.diagonal import diagonal as hessian_diagonal
 
 T = TypeVar("T")
 
-_TINY = 1e-30
 _OWN_FACTOR_FLOPS = 2**27  # Up to this many multiply-adds, every lane can have its own factor.
 _MAX_FACTOR_WIDTH = 4096
 _MAX_SPARSE_WIDTH = 1024
@@ -64,7 +63,7 @@ class Preconditioner(NamedTuple):
     def most_gap(self, gradient: Array, penalty: Float[Array, "lanes 1 d+1"]) -> Float[Array, " lanes"]:
         """The gap if nothing but the penalty curved in w, which bounds it for a convex loss."""
         for_w = gradient[..., :-1] - self.mean.swapaxes(0, 1) * gradient[..., -1:]
-        return jnp.sum(for_w**2 / jnp.maximum(penalty[..., :-1], _TINY), (1, 2)) / 2
+        return jnp.sum(for_w**2 / jnp.maximum(penalty[..., :-1], TINY), (1, 2)) / 2
 
 
 def is_wide(X: Any, row_scale: Array | None) -> bool:
@@ -82,24 +81,24 @@ def build(
     X, penalty = batch.X, batch.penalty[:, 0, :-1]
     if is_wide(X, batch.problem.row_scale):
         total, mean, spread = (part.swapaxes(0, 1) for part in hessian_diagonal(batch, curvature))
-        size = jnp.maximum(penalty + spread, _TINY)
+        size = jnp.maximum(penalty + spread, TINY)
         return Preconditioner(total, mean, size, None, None, _MOST_DOUBT + 0 * total[..., 0], None, None)
     (n, d), (lanes, outputs) = X.shape, members.shape
     m = min(n, max(3 * d, 2048), max(_MAX_ENTRIES // d, 1024))
     factored = d <= _MAX_FACTOR_WIDTH and outputs * d * d <= _MAX_ENTRIES
     own = lanes == 1 or (m == n and lanes * n * d <= min(own_flops // (outputs * d), _MAX_ENTRIES // 4))
-    total = jnp.maximum(curvature.sum(-1), _TINY)
+    total = jnp.maximum(curvature.sum(-1), TINY)
     members = members | (lanes == 1)
     vote = members.astype(X.dtype) / jnp.maximum(members.sum(0), 1)
     mixture = None if m == n else jnp.einsum("lo,lon->on", vote / total, curvature)
-    log_ridge = jnp.log(jnp.fmin(jnp.fmax(penalty[:, None] / total[..., None], _TINY), 1 / _TINY))
+    log_ridge = jnp.log(jnp.fmin(jnp.fmax(penalty[:, None] / total[..., None], TINY), 1 / TINY))
     ridge = jnp.exp(log_ridge if own else jnp.sum(vote[..., None] * log_ridge, 0, keepdims=True))
     reach = None if mixture is None else _reach(X, mixture.mean(0), ridge[0].mean(0), m)
 
     def for_output(output: Array) -> Preconditioner:
         sample = None if mixture is None or reach is None else _draw(mixture[output], reach, m)
         rows, weight = _gather(X, curvature[:, output], sample)
-        mass = jnp.maximum(weight.sum(-1, keepdims=True), _TINY)
+        mass = jnp.maximum(weight.sum(-1, keepdims=True), TINY)
         share = weight / mass if own else (vote[:, output] @ (weight / mass))[None]
         centre = share @ rows
         centred = rows - centre[:, None]
@@ -164,7 +163,7 @@ def _signs(shape: Any, dtype: Any) -> np.ndarray:
 def _reach(X: Array, curvature: Float[Array, " n"], ridge: Float[Array, " d"], m: int) -> Float[Array, " n"]:
     """Roughly each row's squared length in standardized features, from a few random projections."""
     rows, weight = as_array(X[:: 2 * len(X) // m]), curvature[:: 2 * len(X) // m]
-    weight = weight / jnp.maximum(weight.sum(), _TINY)
+    weight = weight / jnp.maximum(weight.sum(), TINY)
     mean = weight @ rows
     unit = jax.lax.rsqrt(weight @ (rows - mean) ** 2 + ridge + (1e-3 * mean) ** 2)
     probes = unit * _signs((8, X.shape[1]), X.dtype)
@@ -172,14 +171,14 @@ def _reach(X: Array, curvature: Float[Array, " n"], ridge: Float[Array, " d"], m
         jnp.mean(
             (((X @ probes.T).T if isinstance(X, Sparse) else probes @ X.T) - (probes @ mean)[:, None]) ** 2, 0
         ),
-        1 / _TINY,
+        1 / TINY,
     )
 
 
 def _draw(curvature: Float[Array, " n"], reach: Array, m: int) -> Sample:
     """Systematic sampling, half by curvature and half by leverage, so that rare features are seen."""
     leverage = jnp.minimum(curvature * reach, 1)
-    by_curvature, by_leverage = (part / jnp.maximum(part.sum(), _TINY) for part in (curvature, leverage))
+    by_curvature, by_leverage = (part / jnp.maximum(part.sum(), TINY) for part in (curvature, leverage))
     chance = by_curvature + by_leverage + 1e-3 / len(curvature)
     running = jnp.cumsum(chance)
     spacing = running[-1] / m
@@ -197,13 +196,13 @@ def _moments(
     centred: Float[Array, "groups m d"], centre: Array, weight: Float[Array, "lanes m"], penalty: Array
 ) -> tuple[Float[Array, "lanes d"], Float[Array, "lanes d"]]:
     """Each lane's weighted mean, and the diagonal of its Hessian about that mean."""
-    mass = jnp.maximum(weight.sum(-1, keepdims=True), _TINY)
+    mass = jnp.maximum(weight.sum(-1, keepdims=True), TINY)
     share = (weight / mass).reshape(len(centred), -1, weight.shape[-1])
     offset, square = ((share @ power).reshape(len(weight), -1) for power in (centred, centred**2))
     mean = centre + offset
     # The floor keeps rounding noise in a constant column from being taken for a direction.
     noise = 10 * jnp.finfo(weight.dtype).eps * (square + mean**2)
-    return mean, mass * jnp.maximum(square - offset**2, noise) + jnp.maximum(penalty, _TINY)
+    return mean, mass * jnp.maximum(square - offset**2, noise) + jnp.maximum(penalty, TINY)
 
 
 def _whitener(centred: Float[Array, "groups m d"], share: Array, diagonal: Array) -> tuple[Array, Array]:

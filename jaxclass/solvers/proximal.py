@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxclass.core.sparse import Sparse
-from jaxclass.solvers.batch import Batch, batch, dot, each
-from jaxclass.solvers.diagonal import TINY, Diagonal, diagonal
+from jaxclass.solvers.batch import TINY, Batch, batch, dot, each
+from jaxclass.solvers.diagonal import Diagonal, diagonal
 from jaxclass.solvers.problem import Loss, Problem, Solution
 
 _WORKING_SET = 192

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxclass.core.chain import steps_of
-from jaxclass.edge.inputs import known_labels
+from jaxclass.edge.labels import known_labels
 from jaxclass.edge.plots.canvas import MOST_IN_LEGEND, axes, legend, literal
 from jaxclass.edge.tables import is_scipy
 from jaxclass.models.kernel_svm import KernelSvm
