@@ -71,9 +71,9 @@ def profile(name: str) -> dict[str, Any]:
     workload, stages = WORKLOADS[name], collections.defaultdict(list)
     X, y, _, _ = workload.load()
 
-    def note(event: str, seconds: float, **_: Any) -> None:
+    def note(event: str, duration_secs: float, **_: Any) -> None:
         now = time.perf_counter()
-        stages["compile" if "backend_compile" in event else "trace"].append((now - seconds, now))
+        stages["compile" if "backend_compile" in event else "trace"].append((now - duration_secs, now))
 
     jax.monitoring.register_event_duration_secs_listener(note)
     cold = timed(lambda: workload.run(X, y))[0]

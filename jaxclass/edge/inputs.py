@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import is_concrete, require_count
@@ -122,7 +123,7 @@ def _on_device(X: Any, y: Any, weight: Any, group: Any, n_classes: int) -> Data:
 def _own_copy(X: np.ndarray) -> jax.Array:
     """A CPU may share memory with the user's array, whatever `may_alias` says."""
     placed = jax.device_put(X)
-    if isinstance(placed, jax.core.Tracer) or placed.unsafe_buffer_pointer() == X.ctypes.data:
+    if isinstance(placed, Tracer) or placed.unsafe_buffer_pointer() == X.ctypes.data:
         placed = jax.device_put(placed, may_alias=False)
     return jax.block_until_ready(placed)
 

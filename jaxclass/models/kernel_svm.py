@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.data import Data, require_one_label, signs
+from jaxclass.core.data import Data, against_the_rest, require_one_label, signs
 from jaxclass.core.folds import require_count
 from jaxclass.core.model import Info, Tiling, model, path, static
 from jaxclass.core.rows import in_blocks
@@ -65,12 +65,12 @@ class KernelSvm:
         shared, cost = without_derivative("a kernel SVM", inputs)
         limits = jnp.asarray(self.tolerance, X.dtype), jnp.asarray(self.max_iterations, jnp.int32)
 
-        def against_the_rest(positive: Array) -> Any:
+        def separate(positive: Array) -> Any:
             problem = Dual(signs(against_the_rest(data, positive)).astype(X.dtype), cost, *limits)
             options = Options(self.kernel, self._gram_size(data) > 0)
             return as_lane(maximize_dual, options, shared, problem, at_zero(len(X), X.dtype))
 
-        found = jax.vmap(against_the_rest)(jnp.arange(1 if data.n_classes == 2 else 0, data.n_classes))
+        found = jax.vmap(separate)(jnp.arange(1 if data.n_classes == 2 else 0, data.n_classes))
         beta, b, present = found.beta.T, found.b, data.class_totals() > 0
         if data.n_classes == 2:
             lone_class = jnp.where(present[1], 1, -1) * predictions.ABSENT_LOG_ODDS
