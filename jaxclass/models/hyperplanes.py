@@ -108,10 +108,19 @@ def fit_hyperplanes(
         inputs = (posed.X, start), posed.problem, starting_at(posed.guess)
         return report(posed, as_lane(minimize_nearby, loss, *inputs))
     posed = pose(model, args, data, start)
-    problem = posed.problem
+    problem, guess = posed.problem, posed.guess
     if problem.l1 is None and is_wide(posed.X, problem.row_scale):
         problem = problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
-    return report(posed, minimize(loss, posed.X, problem, posed.guess))
+    elif problem.l1 is None:
+        guess = _or_priors(posed, data)
+    return report(posed, minimize(loss, posed.X, problem, guess))
+
+
+def _or_priors(posed: Posed, data: Data) -> Float[Array, "outputs stored+1"]:
+    """The guess, or else the classes' log-odds, where a factor of the Hessian stays fresh for longer."""
+    logs = jnp.log(jnp.where(posed.present, data.class_totals(), 1)).astype(posed.guess.dtype)
+    priors = logs[1:] - logs[:1] if len(logs) == 2 else logs
+    return jnp.where(posed.guess.any(), posed.guess, posed.guess.at[:, -1].set(jax.lax.stop_gradient(priors)))
 
 
 def report(posed: Posed, solution: Solution) -> tuple[Hyperplanes, Info]:
