@@ -16,6 +16,8 @@ from jaxclass.selection.stacks import extrapolate, join, of_candidate, take
 from jaxclass.selection.threads import in_threads, most_at_once
 from jaxclass.selection.tile_programs import Results, TilePrograms
 
+_NO_SAVING = 1.05  # The ratio of a tile's memory to that of one with a third fewer lanes.
+
 Paths = list[list[int]]  # The runs that share tiles.
 Task = tuple[Tile, Callable[[], Any]]  # With what gives its start.
 
@@ -27,6 +29,7 @@ class Tiles:
         self.job, self.family = job, (family := cut_for(job.placement.width, family))
         lanes, shared_bytes, whole_fits = wished(job, family, family.model(family.runs[0][0]))
         allowed = min(job.max_bytes + (0 if job.strict else shared_bytes), job.free_bytes)
+        wider = None
         while True:
             self.shape = fill(job, family, lanes, whole_fits)
             if shared_bytes:  # Each path builds its own Gram matrix, so a second one could only add padding.
@@ -34,8 +37,14 @@ class Tiles:
             self.programs = self._compile()
             needed, lanes = self.programs.bytes, math.prod(self.shape)
             fits = lanes // (self.shape.steps if family.staged else 1)
-            if needed <= allowed or (fits == 1 and not job.strict and needed <= job.free_bytes):
+            if needed <= allowed:
                 break
+            if not job.strict and wider and wider[1].bytes <= min(_NO_SAVING * needed, job.free_bytes):
+                self.shape, self.programs = wider  # Lanes share that memory, and the work of filling it.
+                break
+            if not job.strict and fits == 1 and needed <= job.free_bytes:
+                break
+            wider = self.shape, self.programs
             if lanes == 1:
                 raise self._too_large(shared_bytes)
             shared = shared_bytes if shared_bytes < min(allowed, needed) else 0

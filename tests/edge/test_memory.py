@@ -54,6 +54,15 @@ def test_tiles_shrink_to_what_is_free(grid, monkeypatch, no_fits):
     assert tight.tile_bytes < 0.9 * roomy.tile_bytes
 
 
+def test_tiles_stay_wide_past_the_default_when_their_lanes_share_the_memory(monkeypatch, no_fits):
+    monkeypatch.setattr(memory, "_ENOUGH_FOR_A_CPU", 1)
+    X, y = blobs(2500, 1200)
+    grid = jc.grid(jc.logistic, l2=[0.1, 0.01])
+    plan = jc.plan(grid, X, y)
+    assert plan.tiles == 1
+    assert jax.default_backend() != "cpu" or plan.tile_bytes > plan.max_bytes
+
+
 def test_a_job_too_large_for_the_device_is_refused_before_any_family_runs(monkeypatch, no_fits):
     free(monkeypatch, 10**7)
     with pytest.raises(
