@@ -49,10 +49,14 @@ def _peer(peer: dict[str, Any]) -> str:
     return f"{peer['peer']} (tolerance {peer['tolerance']:.0e}, {mode}): {peer['seconds']:.3g} s{verdict}"
 
 
+def fastest(result: dict[str, Any]) -> float:
+    """The seconds of the quickest peer that was accurate enough."""
+    return min((peer["seconds"] for peer in result["peers"] if peer["passed"]), default=float("nan"))
+
+
 def _speed(name: str, r: dict[str, Any]) -> list[str]:
-    fastest = min((peer["seconds"] for peer in r["peers"] if peer["passed"]), default=float("nan"))
-    times = [f"{seconds:.3g} s" for seconds in (r["cold"], r["warm"], fastest)]
-    ratios = [f"{fastest / r[kind]:.3g}x" for kind in ("cold", "warm")]
+    times = [f"{seconds:.3g} s" for seconds in (r["cold"], r["warm"], fastest(r))]
+    ratios = [f"{fastest(r) / r[kind]:.3g}x" for kind in ("cold", "warm")]
     memory = f"{r['peak_bytes'] / 1e9:.2f} ({r['bound_bytes'] / 1e9:.2f}) GB"
     return [f"`{name}`", *times, *ratios, "-" if r["gap"] is None else f"{r['gap']:.0e}", memory]
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks import report, tuning
+from benchmarks import other_data, picture, profiles, report, tuning
 from benchmarks.optimum import Optimum
 from benchmarks.peers import Task, fit_path
 from benchmarks.workloads import Workload, focal
@@ -51,3 +51,22 @@ def test_figures_reach_the_json_file_and_the_page(tmp_path):
     text = page.read_text()
     assert "| `two` | 2 s | 1 s | 30 s | 15x | 30x |" in text
     assert (text[:6], text[-6:], "stale" in text) == ("before", "after\n", False)
+
+
+def test_the_pictures_bars_end_at_the_speed_ups():
+    peers = [{"seconds": 6, "passed": True}, {"seconds": 1, "passed": False}]
+    results = {"win": {"cold": 2, "warm": 1, "peers": peers}, "loss": {"cold": 12, "warm": 3, "peers": peers}}
+    (ax,) = picture.speed_ups(results).axes
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["loss", "win"]
+    assert [bar.get_x() + bar.get_width() for bar in ax.patches] == [0.5, 3, 2, 6]
+
+
+def test_a_profile_counts_overlapping_spans_once():
+    assert profiles.covered([(5, 6), (0, 3), (1, 2), (2, 4)]) == 5
+
+
+def test_the_objective_on_other_data_is_least_at_newtons_optimum():
+    w, b = newton(X, Y, other_data.L2)
+    nearby = [other_data.objective(X, Y, scale * w, b + shift) for scale, shift in ((1.01, 0), (1, 0.01))]
+    nearby += [other_data.objective(X, Y, scale * w, b + shift) for scale, shift in ((0.99, 0), (1, -0.01))]
+    assert other_data.objective(X, Y, w, b) < min(nearby)
