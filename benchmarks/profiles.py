@@ -19,6 +19,7 @@ from benchmarks.workloads import BATCH, EPOCHS, FOLDS, HIDDEN, WORKLOADS
 
 Span = tuple[float, float]
 _KINDS = {  # By the names of XLA's kernels; the first match counts.
+    "Serial loops": "^call",  # A loop of small steps is compiled whole, and runs on one core.
     "Products": "dot|ynn|convolution",
     "Factoring": "lapack|cholesky|triangular|qr|solve",
     "Gather, scatter, sort": "gather|scatter|sort|top_?k",
@@ -40,7 +41,7 @@ def _kernels(folder: str) -> dict[str, list[Span]]:
         for line in plane.lines:
             for event in line.events:
                 name = event.name
-                if "hlo_op" in dict(event.stats) and not re.match("while|cond|call", name):
+                if "hlo_op" in dict(event.stats) and not re.match("while|cond", name):
                     kind = next(kind for kind, pattern in _KINDS.items() if re.search(pattern, name))
                     spans[kind].append((event.start_ns / 1e9, event.end_ns / 1e9))
     return spans
