@@ -40,7 +40,8 @@ def objective(X: Any, y: np.ndarray, w: Any, b: Any) -> float:
 
 def _quickest_peer(X: Any, y: np.ndarray, minimum: float) -> dict[str, Any]:
     def attempt(solver: str, tolerance: float) -> dict[str, Any]:
-        peer: Any = LogisticRegression(C=1 / (L2 * len(y)), solver=solver, tol=tolerance, max_iter=10_000)
+        peer: Any = LogisticRegression(solver=solver, tol=tolerance, max_iter=10_000)
+        peer.set_params(C=1 / (L2 * len(y)))
         with warnings.catch_warnings(action="ignore"):
             seconds = timed(lambda: peer.fit(X, y))[0]
         gap = objective(X, y, np.squeeze(peer.coef_.T), -np.squeeze(peer.intercept_)) / minimum - 1
