@@ -16,7 +16,7 @@ from jaxclass.selection.stacks import extrapolate, join, of_candidate, take
 from jaxclass.selection.threads import in_threads, most_at_once
 from jaxclass.selection.tile_programs import Results, TilePrograms
 
-_NO_SAVING = 1.05  # The ratio of a tile's memory to that of one with a third fewer lanes.
+_NO_SAVING = 1.05  # The ratio of a tile's memory to that of one with at least a third fewer lanes.
 
 Paths = list[list[int]]  # The runs that share tiles.
 Task = tuple[Tile, Callable[[], Any]]  # With what gives its start.
