@@ -36,6 +36,7 @@ class Chain:
             infos[-1],
             converged=functools.reduce(jnp.logical_and, [info.converged for info in infos]),
             failed=functools.reduce(jnp.logical_or, [info.failed for info in infos]),
+            imprecise=functools.reduce(jnp.logical_or, [info.imprecise for info in infos]),
             iterations=functools.reduce(operator.add, [info.iterations for info in infos]),
         )
 

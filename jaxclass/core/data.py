@@ -19,6 +19,8 @@ class Data:
         weight: Row weights. A row of weight 0 does not exist, so a fold is only a vector of weights.
         group: Group numbers, or None.
         n_classes: Static, so it may set shapes.
+        provisional: The caller will repeat a fit that reports `imprecise`, so the fit need not compile its
+            own fallback solver.
     """
 
     X: Any
@@ -26,6 +28,7 @@ class Data:
     weight: Float[Array, " n"]
     group: Int[Array, " n"] | None = None
     n_classes: int = dataclasses.field(default=2, metadata={"static": True})
+    provisional: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def replace(self, **changes: Any) -> "Data":
         """A copy with some fields changed; the arrays are shared."""

@@ -23,7 +23,7 @@ class Info:
     """What happened in one fit. Inside `jit` a failure is data, not an exception.
 
     Attributes:
-        converged: The solver met its tolerance.
+        converged: The fit passed its test of convergence, on its own rows.
         failed: The fit is not finite, or otherwise useless. It is never chosen.
         separable: With no penalty, the training loss fell to nothing, so there is no unique optimum.
         iterations: Steps taken.
@@ -32,6 +32,8 @@ class Info:
         inseparable: No hyperplane separates the classes, so a hard margin failed.
         diverged: A network's loss blew up, so it failed.
         rejected: `tuned` could not score some of its candidates, so it chose among the rest.
+        imprecise: The quick solver, or float32, could not prove the optimum. `jaxclass.fit` and
+            `cross_validate` then fit again in float64.
     """
 
     converged: ArrayLike = True
@@ -43,6 +45,7 @@ class Info:
     inseparable: ArrayLike = False
     diverged: ArrayLike = False
     rejected: ArrayLike = False
+    imprecise: ArrayLike = False
 
 
 def summary(each: Info) -> Info:
@@ -57,6 +60,7 @@ def summary(each: Info) -> Info:
         inseparable=jnp.any(each.inseparable, 0),
         diverged=jnp.any(each.diverged, 0),
         rejected=jnp.any(each.rejected, 0),
+        imprecise=jnp.any(each.imprecise, 0),
     )
 
 
