@@ -42,6 +42,7 @@ class Features:
     schema: Schema | None = None  # Of a DataFrame, whose features `columns` names.
     gaps: bool = False  # Whether that had missing numbers.
     fill: np.ndarray | None = None  # What stands in for those, as it is stored.
+    marks: bool = False  # Whether combining marks belong to `words`. In files of format 1 they do not.
 
     @property
     def names(self) -> list[Any]:
@@ -112,7 +113,7 @@ class Features:
             )
             raise ValueError(f"the model was trained on {wanted}")
         if self.words is not None:
-            return count_words(X, self.words)[0], []
+            return count_words(X, self.words, self.marks)[0], []
         if self.schema is not None and is_frame(X):
             values, remarks = as_matrix(X, self.schema)
             return values, remarks + ([] if self.fill is None else about_new_gaps(X, self.schema))
@@ -146,7 +147,9 @@ def learn_features(table: Table, live: np.ndarray, missing: bool, raw: bool = Fa
         plain = dataclasses.replace(
             plain, missing=True, schema=table.schema, gaps=bool(np.isnan(values).any())
         )
-    if raw or values.ndim != 2 or table.words is not None:
+    if table.words is not None:
+        return dataclasses.replace(plain, marks=True)
+    if raw or values.ndim != 2:
         return plain
     rows, d = np.flatnonzero(live), values.shape[1]
     sample, columns = values[rows[:: max(len(rows) // max(_SAMPLE_ENTRIES // d, 64), 1)]], np.arange(d)

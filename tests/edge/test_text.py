@@ -1,9 +1,14 @@
+import json
+import unicodedata
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 import jaxclass as jc
+from jaxclass.edge.text import count_words
 from tests.support import TIGHT, compilations, counts, newton
 
 COUNTS, Y = counts(90, 300, 3)
@@ -75,3 +80,42 @@ def test_misuse_is_named():
         jc.fit(jc.chain(jc.tfidf(min_rows=99), jc.logistic(0.01)), TEXTS, LABELS)
     with pytest.raises(ValueError, match="max_share"):
         jc.tfidf(max_share=50)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "यह खाना अच्छा है",
+        "আমি ভালো আছি",
+        "தமிழ் மொழி",
+        "كَتَبَ الوَلَدُ",
+        "tiếng việt",
+        "می\u200cخواهم بروم",  # noqa: RUF001
+        "ශ්\u200dරී ලංකා",
+        "\U00011013\U00011038 brahmi",
+    ],
+    ids=range(8),
+)
+def test_marks_and_joiners_belong_to_their_words_in_either_unicode_form(text):
+    matrix, words = count_words([unicodedata.normalize(form, text) for form in ("NFC", "NFD")], None)
+    assert words.tolist() == sorted(unicodedata.normalize("NFC", text).split())
+    assert (matrix.toarray() == 1).all()
+
+
+def test_invisible_characters_make_no_new_words():
+    text = "Hy\u00adphen hyphen\u200d \u200chyphen \u2764\ufe0f\u200d\U0001f525 one\u200btwo"
+    assert count_words([text], None)[1].tolist() == ["hyphen", "one", "two"]
+
+
+def test_a_saved_model_keeps_the_words_that_it_was_trained_with(tmp_path):
+    fitted = jc.fit(MODEL, TEXTS, LABELS)
+    fitted.save(tmp_path / "new")
+    with zipfile.ZipFile(tmp_path / "new") as new, zipfile.ZipFile(tmp_path / "old", "w") as old:
+        index = json.loads(new.read("jaxclass.json"))
+        del index["content"]["features"]["fields"]["marks"]
+        for name in new.namelist():
+            old.writestr(name, json.dumps(index) if name == "jaxclass.json" else new.read(name))
+    text = "war\u0941law"
+    assert CountVectorizer().build_analyzer()(text) == ["war", "law"]
+    np.testing.assert_allclose(*jc.load(tmp_path / "old").predict_proba([text, "war law"]))
+    np.testing.assert_allclose(*jc.load(tmp_path / "new").predict_proba([text, ""]))
