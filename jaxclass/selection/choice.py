@@ -15,17 +15,34 @@ RULES = ("best", "one_se")
 
 
 class Simplicity(NamedTuple):
-    """For each candidate. Only models with the same kinds of settings compare; a higher rank is simpler."""
+    """For each candidate. Only models with the same `kind` of settings compare.
+
+    The larger `l1` is simpler, and then the higher `rank`. `l1_ratio` is l1 / (l1 + l2).
+    """
 
     kind: Any
     rank: Any
+    l1: Any = 0.0
+    l1_ratio: Any = 0.0
 
 
 def simplicity(models: Sequence[Model]) -> Simplicity:
     strengths = list(map(_strength, models))
-    kinds = {kind: number for number, kind in enumerate({kind for kind, _ in strengths})}
+    kinds = {kind: number for number, kind in enumerate(dict.fromkeys(kind for kind, _ in strengths))}
     ranks = {strength: number for number, strength in enumerate(sorted(set(strengths)))}
-    return Simplicity(*np.array([(kinds[each[0]], ranks[each]) for each in strengths], np.int32).T)
+    kind, rank = np.array([(kinds[each[0]], ranks[each]) for each in strengths], np.int32).T
+    l1, l2 = np.array(list(map(_elastic_net, models)), np.float32).T
+    return Simplicity(kind, rank, l1, l1 / np.where(l1 > 0, l1 + l2, 1))
+
+
+def _elastic_net(model: Model) -> tuple[float, float]:
+    """The sums of the penalties named `l1` and `l2`."""
+    totals = {"l1": 0.0, "l2": 0.0}
+    for path, leaf in jax.tree.leaves_with_path(model):
+        name = getattr(path[-1], "name", None)
+        if name in totals:
+            totals[name] += float(np.mean(leaf))
+    return totals["l1"], totals["l2"]
 
 
 def _strength(model: Model) -> tuple[tuple[str, ...], tuple[float, ...]]:
@@ -63,18 +80,33 @@ def over_measured_folds(losses: Any, xp: Any = np) -> tuple[Any, Any]:
 
 
 def pick(means: Any, margins: Any, simple: Simplicity, xp: Any = np) -> Any:
-    """The simplest candidate whose mean is within the lowest one's margin. Both are `[..., candidates]`."""
+    """The simplest candidate whose mean is within the lowest one's margin. Both are `[..., candidates]`.
 
-    def lowest(among: Any) -> tuple[Any, Any]:
+    Beside an `l1`, a larger `l2` keeps more features. So the margin admits no candidate whose penalty is
+    less of an L1 than the winner's.
+    """
+
+    def at(values: Any, index: Any) -> Any:
+        return xp.take_along_axis(xp.broadcast_to(values, means.shape), index, -1)
+
+    def lowest(among: Any) -> Any:
         least = xp.where(among, means, xp.inf).min(-1, keepdims=True)
-        return least, xp.argmax(among & ~beats(least, means, xp), -1, keepdims=True)
+        return among & ~beats(least, means, xp)
 
-    usable, kind = ~xp.isnan(means), xp.asarray(simple.kind)
-    least, best = lowest(usable)
-    margin = xp.nan_to_num(xp.take_along_axis(xp.broadcast_to(margins, means.shape), best, -1))
-    close = usable & ~beats(least + margin, means, xp) & (kind == kind[best])
-    rank = xp.where(close, simple.rank, -1)
-    return lowest(close & (rank == rank.max(-1, keepdims=True)))[1][..., 0]
+    def highest(values: Any, among: Any) -> Any:
+        return among & (values == xp.where(among, values, -1).max(-1, keepdims=True))
+
+    def simplest(among: Any) -> Any:
+        return xp.argmax(lowest(highest(simple.rank, highest(simple.l1, among))), -1, keepdims=True)
+
+    usable = ~xp.isnan(means)
+    tied = lowest(usable)
+    first = xp.argmax(tied, -1, keepdims=True)
+    alike = usable & (simple.kind == at(simple.kind, first))
+    winner = simplest(alike & tied)
+    limit = xp.where(usable, means, xp.inf).min(-1, keepdims=True) + xp.nan_to_num(at(margins, first))
+    as_sparse = ~beats(simple.l1_ratio, at(simple.l1_ratio, winner), xp)
+    return simplest(alike & as_sparse & ~beats(limit, means, xp))[..., 0]
 
 
 def margins(losses: np.ndarray, rule: str, repeats: int) -> Any:
