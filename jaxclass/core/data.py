@@ -5,7 +5,37 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ClassWeights:
+    """The part of the training weights that is due to `class_weight`.
+
+    Attributes:
+        label: Each row's class when it was weighed, as a wrapper may give the rows other labels.
+        factors: What each class's weights were multiplied by.
+        balanced: Every fold works the factors out from its own rows.
+    """
+
+    label: Int[Array, " n"]
+    factors: Float[Array, " classes"]
+    balanced: bool = dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Timeline:
+    """The order of the rows in time.
+
+    Attributes:
+        rank: Each row's place among the distinct times.
+        gap: How many of those a fold leaves unused before the rows that it holds out.
+    """
+
+    rank: Int[Array, " n"]
+    gap: int = dataclasses.field(default=0, metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -16,11 +46,14 @@ class Data:
     Attributes:
         X: Features: an array, or a lazy view of one.
         y: Class numbers, from 0 to `n_classes - 1`; or a 0/1 matrix `[n, targets]`, of two classes each.
-        weight: Row weights. A row of weight 0 does not exist, so a fold is only a vector of weights.
+        weight: Training weights: the user's row weights times any class weights. A row of weight 0 does not
+            exist, so a fold is only a vector of weights.
         group: Group numbers, or None.
         n_classes: Static, so it may set shapes.
         provisional: The caller will repeat a fit that reports `imprecise`, so the fit need not compile its
             own fallback solver.
+        class_weights: What `class_weight` put into `weight`, or None.
+        time: The order that inner folds follow, as the `time` of Folds gives it, or None.
     """
 
     X: Any
@@ -29,6 +62,15 @@ class Data:
     group: Int[Array, " n"] | None = None
     n_classes: int = dataclasses.field(default=2, metadata={"static": True})
     provisional: bool = dataclasses.field(default=False, metadata={"static": True})
+    class_weights: ClassWeights | None = None
+    time: Timeline | None = None
+
+    @property
+    def user_weight(self) -> Float[Array, " n"]:
+        """`weight` without the class weights. Held-out rows are scored, and posteriors calibrated, by it."""
+        if self.class_weights is None:
+            return self.weight
+        return self.weight / self.class_weights.factors[self.class_weights.label]
 
     def replace(self, **changes: Any) -> "Data":
         """A copy with some fields changed; the arrays are shared."""
@@ -36,8 +78,31 @@ class Data:
 
     def class_totals(self) -> Float[Array, "*targets classes"]:
         """The summed weight of each class."""
-        member = self.y.T[..., None, :] == jnp.arange(self.n_classes)[:, None]
-        return jnp.where(member, self.weight, 0).sum(-1)
+        return _totals(self.y, self.weight, self.n_classes)
+
+    def restricted_to(self, rows: Bool[Array, " n"]) -> "Data":
+        """The data of a fold that trains on these rows. Balanced classes keep their shares of the weight."""
+        weight = self.weight * rows
+        classes = self.class_weights
+        if classes is None or not classes.balanced:
+            return self.replace(weight=weight)
+        before = _totals(classes.label, self.weight, len(classes.factors))
+        after = _totals(classes.label, weight, len(classes.factors))
+        change = _ratio(before, after)
+        return self.replace(
+            weight=weight * change[classes.label],
+            class_weights=dataclasses.replace(classes, factors=classes.factors * change),
+        )
+
+
+def _totals(y: Int[Array, "n *targets"], weight: Float[Array, " n"], n_classes: int) -> Array:
+    member = y.T[..., None, :] == jnp.arange(n_classes)[:, None]
+    return jnp.where(member, weight, 0).sum(-1)
+
+
+def _ratio(wanted: Array, totals: Float[Array, " classes"]) -> Float[Array, " classes"]:
+    """The factors that bring these totals to the wanted ones; 1 for a class with no rows."""
+    return jnp.where(totals > 0, wanted, 1) / jnp.where(totals > 0, totals, 1)
 
 
 def require_one_label(data: Data, name: str) -> None:
@@ -60,5 +125,8 @@ def weigh_classes(data: Data, factors: Float[Array, " classes"] | None, balanced
     """Multiply each row's weight by its class's factor; `balanced` gives every class the same total."""
     if balanced:
         totals = data.class_totals()
-        factors = totals.sum() / data.n_classes / jnp.where(totals > 0, totals, 1)
-    return data if factors is None else data.replace(weight=data.weight * factors[data.y])
+        factors = _ratio(totals.sum() / data.n_classes, totals)
+    if factors is None:
+        return data
+    classes = ClassWeights(data.y, jnp.asarray(factors), balanced)
+    return data.replace(weight=data.weight * classes.factors[data.y], class_weights=classes)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
-from jaxclass.core.data import Data
+from jaxclass.core.data import Data, Timeline
 
 ALWAYS_TRAINS = -1
 UNUSED = -2
@@ -22,13 +22,16 @@ class Folds:
     """Which rows each fold holds out. `len(folds)` counts the folds of all repeats.
 
     Attributes:
-        ids: For each repeat, the number of the fold that holds each row out. A row marked -1 always
-            trains, and one marked -2 is left out of that repeat.
-        repeat: For each fold, the repeat that it belongs to.
+        ids: Layers that give, for each row, the number of the fold that holds it out. A row marked -1 always
+            trains, and one marked -2 is left out of that layer. A repeat of `kfold` is one layer; a time
+            fold has a layer to itself.
+        repeat: For each fold, its layer of `ids`.
+        time: The order of the rows, if every fold trains on its past. Inner folds then follow it too.
     """
 
-    ids: Int[Array, "repeats n"]
+    ids: Int[Array, "layers n"]
     repeat: Int[Array, " folds"]
+    time: Timeline | None = None
 
     def __len__(self) -> int:
         return len(self.repeat)
@@ -44,6 +47,36 @@ class Folds:
         """The rows that train `fold`; multiply the row weights by it."""
         ids = self._ids_beside(fold)
         return (ids != fold) & (ids != UNUSED)
+
+
+def repeat_numbers(xp: Any, ids: Int[ArrayLike, "layers n"]) -> Any:
+    """The repeat that each layer belongs to. A new one begins where a row is held out again."""
+    layers = xp.asarray(ids) >= 0
+    scored = xp.zeros_like(layers[0])
+    begins = []
+    for held_out in layers:
+        again = (scored & held_out).any()
+        scored = held_out | (scored & ~again)
+        begins.append(again)
+    return xp.cumsum(xp.stack(begins))
+
+
+def with_time_of(folds: Folds, data: Data) -> Data:
+    """`data` with the order of time that these folds follow, if they follow one."""
+    return data if folds.time is None else data.replace(time=folds.time)
+
+
+def forward_ids(xp: Any, first: Any, last: Any, start: Any, length: Any, count: int, gap: Any) -> Any:
+    """The `ids` of folds that hold out `count` stretches of time in turn, each `length` long, from `start`.
+
+    `first` and `last` are the times of each row's group. It is held out in the stretch in which it begins,
+    and trains the folds that begin more than `gap` after it has ended.
+    """
+    fold = xp.arange(count)[:, None]
+    begin = start + fold * length
+    held_out = (begin <= first) & (first < begin + length)
+    others = xp.where(last < begin - gap, ALWAYS_TRAINS, UNUSED)
+    return xp.where(held_out, fold, others).astype("int32")
 
 
 def is_concrete(tree: Any) -> bool:

@@ -192,7 +192,8 @@ def judge(
         remarks += notes.about_constant_targets(counts, prepared.targets, by_fold=True)
     if not (eligible := ~np.isnan(losses).any(1)).any() and choosing:
         raise FloatingPointError("\n".join(["Every candidate failed, so none can be chosen.", *remarks]))
-    simple, repeats = simplicity(grid.models), len(job.folds.ids)
+    simple = simplicity(grid.models)
+    repeats = job.held_out.repeats
     best, chosen = (choose(losses, simple, each, repeats) for each in ("best", setup.rule))
     remarks += notes.about_edges(grid, losses.mean(1), best, metric.name) if choosing else []
     if per_target:

@@ -100,7 +100,7 @@ def _subsets(job: Job, sizes: Any) -> Folds:
     y, live = np.asarray(job.data.y), np.asarray(job.data.weight) > 0
     group = None if job.data.group is None else np.asarray(job.data.group)
     ids, numbers = np.empty((total, len(y)), np.int32), np.arange(total, dtype=np.int32)
-    for fold, layer in enumerate(np.asarray(job.folds.ids)[job.held_out.repeat]):
+    for fold, layer in enumerate(np.asarray(job.folds.ids)[np.asarray(job.folds.repeat)]):
         place = places(y, group, live & (layer != fold) & (layer != UNUSED), job.seed)
         shares = wanted / (available[fold] if wanted.dtype.kind in "iu" else 1)
         if shares.min() <= place.min():

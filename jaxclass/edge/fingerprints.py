@@ -11,17 +11,22 @@ import jax
 import numpy as np
 
 from jaxclass.core.data import Data
-from jaxclass.core.model import Model
+from jaxclass.core.folds import Folds
+from jaxclass.core.model import Model, all_models
 from jaxclass.core.rows import Streamed
 from jaxclass.edge.jobs import Setup
 from jaxclass.edge.saving.encoding import Encoder
 from jaxclass.edge.tables import is_scipy
 from jaxclass.edge.targets import lift
+from jaxclass.selection.choice import Simplicity
 from jaxclass.selection.families import families
 from jaxclass.selection.job import Job
 from jaxclass.selection.programs import class_scores, fit_checked, score_shape
+from jaxclass.selection.tuned import Tuned
 
 _BLOCK_ENTRIES = 2**22
+# The fields that tell grids apart. Times have a digest of their own, and the rest follows from the models.
+_IDENTIFYING = {Folds: ("ids", "repeat"), Simplicity: ("kind", "rank")}
 
 
 def fingerprint(values: Any, setup: Setup) -> dict[str, str]:
@@ -35,6 +40,7 @@ def fingerprint(values: Any, setup: Setup) -> dict[str, str]:
         "weights": _digest(*weights),
         "groups": _digest(job.data.group),
         "folds": _digest(job.folds.ids, job.folds.repeat),
+        "times": _times_digest(job.data, setup.grid.models),
         "seed": _digest(job.seed),
         "grid": _digest(grid, *encode.arrays),
         "precision": _digest(job.data.weight.dtype.name),
@@ -66,6 +72,12 @@ def _digest(*items: Any) -> str:
     return digest.hexdigest()
 
 
+def _times_digest(data: Data, models: Sequence[Model]) -> str:
+    tuners = [inner for model in models for inner in all_models(model) if isinstance(inner, Tuned)]
+    times = [data.time, *(tuner.folds.time for tuner in tuners if tuner.folds is not None)]
+    return _digest(*(part for time in times if time is not None for part in (time.rank, time.gap)))
+
+
 def _users_code(models: Sequence[Model], data: Data) -> dict[str, str]:
     """A digest of what it computes, with every constant that it reads: its lowered program.
 
@@ -92,7 +104,15 @@ def _users_code(models: Sequence[Model], data: Data) -> dict[str, str]:
     return {f"your own code@{libraries}": _digest(*programs)}
 
 
+class _GridEncoder(Encoder):
+    def _object(self, value: Any) -> Any:
+        if type(value) not in _IDENTIFYING:
+            return super()._object(value)
+        fields = {name: self(getattr(value, name)) for name in _IDENTIFYING[type(value)]}
+        return {"class": self(type(value)), "fields": fields}
+
+
 def _encoded(value: Any) -> tuple[str, Encoder]:
     """What a saved file would hold of it, where the user's code is only named."""
-    encode = Encoder()
+    encode = _GridEncoder()
     return json.dumps(encode(value)), encode

@@ -35,10 +35,12 @@ def fit(
     *,
     class_weight: Any = None,
     positive: Any = None,
+    groups: Any = None,
 ) -> Classifier:
     """Fit one model to all rows. It warns if the fit did not converge, and raises if it failed.
 
-    X, y, `weights`, `class_weight` and `positive` are as in `cross_validate`.
+    X, y, `weights`, `class_weight`, `positive` and `groups` are as in `cross_validate`. The inner folds of
+    `tuned` and `calibrated` keep each group whole.
 
     >>> import jaxclass as jc
     >>> jc.fit(jc.logistic(), [[0.0], [1.0], [4.0], [5.0]], ["low", "low", "high", "high"]).predict([[3.0]])
@@ -50,7 +52,7 @@ def fit(
         )
     require_model(model, "fit()")
     require_seed(seed)
-    prepared = prepare(X, y, weights, None, [model], positive)
+    prepared = prepare(X, y, weights, groups, [model], positive)
     classifier, remarks = fit_prepared(model, prepared, seed, *class_factors(class_weight, prepared.classes))
     notes.warn([*prepared.remarks, *remarks])
     return classifier

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclass.core.folds import Folds, require_count, require_seed
+from jaxclass.core.folds import Folds, require_count, require_seed, with_time_of
 from jaxclass.core.model import Model, all_models
 from jaxclass.edge.devices import placement, require_placeable
 from jaxclass.edge.inputs import Prepared, prepare
@@ -73,9 +73,11 @@ def set_up(
     if isinstance(folds, Split):
         folds, weights, test = set_aside(folds, y, weights, groups)
     prepared = prepare(X, y, weights, groups, grid.models, positive, where)
-    data, models = prepared.data, grid.models
+    models = grid.models
     factors, balanced = class_factors(class_weight, prepared.classes)
-    folds, table = resolve_folds(folds, data, seed, repeats, X)
+    folds, table = resolve_folds(folds, prepared.data, seed, repeats, X)
+    data = with_time_of(folds, prepared.data)
+    prepared = prepared._replace(data=data)
     chooser = as_metric(metric, score_shape(data))
     _require_choice(chooser, rule, pooled, folds, table, prepared.classes)
     if data.group is not None:
@@ -104,7 +106,7 @@ def _require_choice(
         raise ValueError(f'rule must be "best" or "one_se", but is {rule!r}')
     pooled = is_pooled(metric, table, pooled)
     require_defined(metric, table, pooled, classes)
-    if rule == "one_se" and (len(folds.ids) if pooled else len(folds)) < 2:
+    if rule == "one_se" and (table.repeats if pooled else len(folds)) < 2:
         raise ValueError('rule="one_se" needs the spread of several scores, but these folds give only one')
 
 

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxclass.core.folds import ALWAYS_TRAINS, UNUSED, Folds, require_count, require_seed, strata
+from jaxclass.core.data import Timeline
+from jaxclass.core.folds import Folds, forward_ids, require_count, require_seed, strata
 from jaxclass.edge.labels import count_rows, ranks
 from jaxclass.edge.targets import label_matrix
+from jaxclass.edge.times import time_ranks
 
 
 class Split(NamedTuple):
@@ -72,10 +74,11 @@ def places(y: np.ndarray, group: np.ndarray | None, live: np.ndarray, seed: int)
 
 def time_folds(times: Any, count: int = 5, *, gap: int = 0) -> Folds:
     """Folds that train on the past. The distinct times are cut into `count + 1` stretches, and each but
-    the first is held out in turn.
+    the first is held out in turn. The inner folds of `tuned` and `calibrated` then follow time too.
 
     Args:
-        times: Each row's time, as any values that sort; or the number of rows, if they are in order.
+        times: Each row's time: numbers, dates, an ordered Categorical, or texts that begin with the year or
+            hold one number. Or the number of rows, if they are in order.
         gap: How many distinct times before each held-out stretch to leave unused.
 
     >>> folds = time_folds([2003, 2001, 2002, 2002], 2)
@@ -87,12 +90,11 @@ def time_folds(times: Any, count: int = 5, *, gap: int = 0) -> Folds:
     if np.ndim(times) == 0:
         require_count("the number of rows", times, 2)
         times = np.arange(times)
-    distinct, rank = ranks("times", times, len(times))
-    length = len(distinct) // (count + 1)
-    if not length or len(distinct) - count * length <= gap:
-        raise ValueError(f"{len(distinct)} distinct times are too few for {count} folds with a gap of {gap}")
-    fold = np.arange(count, dtype=np.int32)
-    begin = (len(distinct) - (count - fold) * length)[:, None]
-    others = np.where(rank < begin - gap, ALWAYS_TRAINS, UNUSED).astype(np.int32)
-    arrays: Any = np.where((begin <= rank) & (rank < begin + length), fold[:, None], others), fold
-    return Folds(*arrays)
+    rank: Any = time_ranks(times)
+    distinct = int(rank.max()) + 1
+    length = distinct // (count + 1)
+    start = distinct - count * length
+    if not length or start <= gap:
+        raise ValueError(f"{distinct} distinct times are too few for {count} folds with a gap of {gap}")
+    layers: Any = np.arange(count, dtype=np.int32)
+    return Folds(forward_ids(np, rank, rank, start, length, count, gap), layers, Timeline(rank, int(gap)))

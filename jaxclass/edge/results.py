@@ -128,6 +128,10 @@ class CrossValidation:
         """The folds that were used. Pass them as `folds=` to compare another grid on the same rows."""
         return self._outcomes.job.folds
 
+    @property
+    def _repeats(self) -> int:
+        return self._outcomes.job.held_out.repeats
+
     def params(self, candidate: int, fold: int) -> Any:
         """One lane's fitted parameters."""
         fold = _index("fold", fold, len(self.folds))
@@ -176,12 +180,12 @@ class CrossValidation:
         The column ending in `_se` is the standard error over folds of the metric that chose. With
         `training`, that metric on the training rows stands beside it.
         """
-        spread = standard_error(self.scores[self.metric], len(self.folds.ids))
+        spread = standard_error(self.scores[self.metric], self._repeats)
         pooled = is_pooled(self._setup.metric, self._outcomes.job.held_out, self._setup.pooled)
         return self._with_settings(
             {
                 self.metric: self.scores[self.metric].mean(1),
-                f"{self.metric}_se": spread * np.nan if pooled and len(self.folds.ids) == 1 else spread,
+                f"{self.metric}_se": spread * np.nan if pooled and self._repeats == 1 else spread,
                 **({f"training_{self.metric}": self.training_scores().mean(1)} if training else {}),
                 **{name: values.mean(1) for name, values in self.scores.items()},
                 "converged": self.converged.all(1),
@@ -251,7 +255,7 @@ class CrossValidation:
         """
         self._one_winner("estimate")
         require_options(level, resamples, seed)
-        slack = margins(self.scores[self.metric], self._setup.rule, len(self.folds.ids))
+        slack = margins(self.scores[self.metric], self._setup.rule, self._repeats)
         return self._out_of_fold(resamples, seed).estimate(
             self._metric(metric), self._setup.metric, slack, simplicity(self.grid.models), level
         )

@@ -1,5 +1,6 @@
 """Every way of saying `folds=`, turned into checked Folds."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
@@ -10,6 +11,7 @@ from jaxclass.core.data import Data
 from jaxclass.core.folds import ALWAYS_TRAINS, UNUSED, Folds, kfold, require_count
 from jaxclass.edge.labels import count_rows, ranks, row_weights
 from jaxclass.edge.partitions import Split
+from jaxclass.edge.times import timeline_of
 from jaxclass.selection.held_out import HeldOut, held_out
 
 
@@ -27,6 +29,8 @@ def resolve_folds(folds: Any, data: Data, seed: int, repeats: int, X: Any) -> tu
     for counts, verb in ((table.scored_counts, "holds out"), (table.training_counts, "trains on")):
         if not table.sizes(counts).all():
             raise ValueError(f"fold {np.argmin(table.sizes(counts))} {verb} no row of positive weight")
+    if made.time is None:
+        made = dataclasses.replace(made, time=timeline_of(made))
     return jax.device_put(made), table
 
 
@@ -103,7 +107,7 @@ def _are_rows(numbers: np.ndarray, n: int) -> bool:
 
 
 def _from_splits(splits: Any, n: int) -> Folds:
-    """Splits over the same rows whose held-out parts do not meet share one repeat."""
+    """Splits over the same rows whose held-out parts do not meet share one layer of ids."""
     layers: list[np.ndarray] = []
     repeat: list[int] = []
     for fold, split in enumerate(splits):

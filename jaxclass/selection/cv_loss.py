@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxclass.core.data import Data
-from jaxclass.core.folds import Folds
+from jaxclass.core.folds import Folds, with_time_of
 from jaxclass.core.model import Info, Model, require_model
 from jaxclass.functional.metrics import log_loss
 from jaxclass.selection.programs import class_scores, fit_checked, score_shape
@@ -31,17 +31,17 @@ def cv_loss(model: Model, data: Data, folds: Folds, seed: ArrayLike = 0, *, with
         raise TypeError("cv_loss needs Data and Folds: cv_loss(model, jc.data(X, y), jc.kfold(data, 5))")
     if folds.ids.shape[1] != len(data.y):
         raise ValueError(f"the folds are for {folds.ids.shape[1]} rows, but the data has {len(data.y)}")
-    loss, info = _cv_loss(model, data, folds, jnp.asarray(seed, jnp.uint32))
+    loss, info = _cv_loss(model, with_time_of(folds, data), folds, jnp.asarray(seed, jnp.uint32))
     return (loss, info) if with_info else loss
 
 
 @jax.jit
 def _cv_loss(model: Model, data: Data, folds: Folds, seed: Array) -> tuple[Array, Info]:
     def one_fold(fold: Array) -> tuple[Array, Info]:
-        training = data.replace(weight=data.weight * folds.training(fold))
+        training = data.restricted_to(folds.training(fold))
         params, info = fit_checked(model, training, jax.random.fold_in(jax.random.key(seed), fold))
         scores = class_scores(model, params, data.X, score_shape(data), training.class_totals() > 0)
-        loss = log_loss(scores, data.y, data.weight * folds.held_out(fold))
+        loss = log_loss(scores, data.y, data.user_weight * folds.held_out(fold))
         return loss * jnp.where(info.failed, jnp.nan, 1), info
 
     losses, info = jax.vmap(one_fold)(jnp.arange(len(folds)))

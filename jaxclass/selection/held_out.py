@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxclass.core.data import Data
-from jaxclass.core.folds import UNUSED, Folds
+from jaxclass.core.folds import UNUSED, Folds, repeat_numbers
 from jaxclass.core.views import is_sparse
 
 _BLOCK_ENTRIES = 2**20  # Of X, gathered at a time for each fold.
@@ -20,9 +20,13 @@ class HeldOut:
     y: np.ndarray
     weight: np.ndarray
     block: int
-    repeat: np.ndarray
+    repeat: np.ndarray  # Of each fold. A repeat holds no row out twice.
     scored_counts: np.ndarray  # [folds, *targets, classes]: rows of positive weight.
     training_counts: np.ndarray
+
+    @property
+    def repeats(self) -> int:
+        return len(np.unique(self.repeat))
 
     def sizes(self, counts: np.ndarray) -> np.ndarray:
         """The rows of each fold, from its `scored_counts` or `training_counts`."""
@@ -48,8 +52,9 @@ def held_out(data: Data, folds: Folds) -> HeldOut:
     scored = _count(fold[live[row]], y[row[live[row]]], len(folds), data.n_classes)
     layer, row = np.nonzero(live & (ids != UNUSED))
     used = _count(layer, y[row], len(ids), data.n_classes)
-    repeat = np.asarray(folds.repeat)
-    return HeldOut(rows, real, y[rows], weight[rows] * real, block, repeat, scored, used[repeat] - scored)
+    own_layer = np.asarray(folds.repeat)
+    repeat = repeat_numbers(np, ids)[own_layer]
+    return HeldOut(rows, real, y[rows], weight[rows] * real, block, repeat, scored, used[own_layer] - scored)
 
 
 def _count(part: np.ndarray, y: np.ndarray, parts: int, classes: int) -> np.ndarray:

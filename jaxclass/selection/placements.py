@@ -143,7 +143,7 @@ class ByRows(Placement):
         X = Affine(divide(X.base), *self.pack([(X.scale, X.shift)])) if isinstance(X, Affine) else divide(X)
         ids = np.pad(folds.ids, ((0, 0), (0, len(X) - len(data.y))), constant_values=UNUSED)
         rest = jax.tree.map(divide, data.replace(X=None))
-        return rest.replace(X=X), self.pack([dataclasses.replace(folds, ids=ids)])
+        return rest.replace(X=X), self.pack([dataclasses.replace(folds, ids=ids, time=None)])
 
     def trace(self, program: HostProgram, model: Any, shared: Any, *own: Any, **static: Any) -> Any:
         sharding = self._sharding(ROWS, False)

@@ -90,7 +90,7 @@ def fit_tile(
     data, folds = shared
 
     def per_fold(fold: Array) -> Callable[[Model, Any], Any]:
-        training = data.replace(weight=data.weight * folds.training(fold))
+        training = data.restricted_to(folds.training(fold))
         if data.y.ndim == 1:  # EachTarget weighs each target's classes itself.
             training = weigh_classes(training, class_factors, balanced)
         key = jax.random.fold_in(jax.random.key(seed), fold)
@@ -151,6 +151,6 @@ def training_score(
 ) -> Array:
     """A metric of one lane on its own training rows."""
     data, folds = shared
-    training = data.replace(weight=data.weight * folds.training(fold))
+    training = data.restricted_to(folds.training(fold))
     scores = class_scores(model, params, data.X, score_shape(data), training.class_totals() > 0)
-    return measure_one(function, scores, data.y, training.weight)
+    return measure_one(function, scores, data.y, training.user_weight)

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.data import Data
-from jaxclass.core.folds import Folds, kfold, require_count, seed_of
+from jaxclass.core.folds import Folds, repeat_numbers, require_count, with_time_of
+from jaxclass.core.inner_folds import inner_folds
 from jaxclass.core.model import Info, Model, all_models, can_warm_start, model, static, takes_missing
 from jaxclass.core.settings import one_of
 from jaxclass.selection.choice import RULES, Simplicity, over_measured_folds, pick, simplicity
@@ -59,6 +60,14 @@ def _stack(family: Family) -> Stack:
     return Stack(jax.tree.unflatten(family.layout.structure, leaves), candidates, roles, family.staged)
 
 
+class _Lanes(NamedTuple):
+    """What came of a family's inner fits."""
+
+    value: Float[Array, "runs steps folds"]  # The metric, or NaN.
+    finished: Bool[Array, "runs steps folds"]
+    imprecise: Bool[Array, "runs steps folds"]
+
+
 @dataclasses.dataclass(frozen=True)
 class _Aside:
     """Equal to any other, so that a grid of new values compiles nothing."""
@@ -90,20 +99,32 @@ class Tuned:
     def takes_missing(self) -> bool:
         return all(takes_missing(stack.model) for stack in self.stacks)
 
+    def _folds_for(self, data: Data, key: Array) -> Folds:
+        if self.folds is None:
+            dealt = data if self.stratified else data.replace(y=jnp.zeros(len(data.y), jnp.int32))
+            return inner_folds(dealt, self.count or 0, key)
+        if self.folds.ids.shape[1] != len(data.y):
+            raise ValueError(f"tuned() has folds for {self.folds.ids.shape[1]} rows, but X has {len(data.y)}")
+        return self.folds
+
     @jax.jit
     def fit(self, data: Data, key: Array) -> tuple[Choice, Info]:
-        folds, metric = self.folds, as_metric(self.metric, score_shape(data))
-        if folds is None:
-            dealt = data if self.stratified else data.replace(y=jnp.zeros(len(data.y), jnp.int32))
-            folds = kfold(dealt, self.count or 0, seed_of(key))
-        elif folds.ids.shape[1] != len(data.y):
-            raise ValueError(f"tuned() has folds for {folds.ids.shape[1]} rows, but X has {len(data.y)}")
-        losses, settled = jnp.zeros((len(self.simple.kind), len(folds))), jnp.array(True)
+        metric = as_metric(self.metric, score_shape(data))
+        folds = self._folds_for(data, key)
+        data = with_time_of(folds, data)
+        losses = jnp.zeros((len(self.simple.kind), len(folds)))
+        finished = jnp.array(True)
+        imprecise = jnp.array(False)
         for stack in self.stacks:
-            values, each = _cross_validate(stack, metric.function, data, folds, key)
-            losses, settled = losses.at[stack.candidates].set(metric.sign * values), settled & each.all()
+            lanes = _cross_validate(stack, metric.function, data, folds, key)
+            losses = losses.at[stack.candidates].set(metric.sign * lanes.value)
+            finished &= lanes.finished.all()
+            imprecise |= lanes.imprecise.any()
         means, errors = over_measured_folds(losses, jnp)
-        margins = errors * len(folds.ids) ** 0.5 if self.rule == "one_se" else 0.0
+        margins = 0.0
+        if self.rule == "one_se":
+            repeats = repeat_numbers(jnp, folds.ids)[-1] + 1
+            margins = errors * jnp.sqrt(repeats)
         winner = pick(means, margins, self.simple, jnp)
 
         # Shapes differ between families, so each is fitted. That is one fit beside its many inner ones.
@@ -113,7 +134,8 @@ class Tuned:
         rejected = jnp.isnan(means) & ((data.class_totals() > 0).sum() > 1)
         return Choice(winner, metric.sign * means, fits), dataclasses.replace(
             info,
-            converged=info.converged & settled,
+            converged=info.converged & finished,
+            imprecise=info.imprecise | imprecise,
             failed=info.failed | rejected.all(),
             rejected=rejected.any(),
         )
@@ -128,17 +150,21 @@ class Tuned:
         return jax.lax.switch(jnp.array(here).argmax(), branches)
 
 
-def _cross_validate(stack: Stack, metric: Any, data: Data, folds: Folds, key: Array) -> tuple[Array, Array]:
-    """The metric of every lane, and whether its solver finished: `[runs, steps, folds]`."""
-
-    def lane(run: Array, step: Array, fold: Array, start: Any) -> tuple[Any, tuple[Array, Array]]:
-        member, training = stack.member(run, step), data.replace(weight=data.weight * folds.training(fold))
+def _cross_validate(stack: Stack, metric: Any, data: Data, folds: Folds, key: Array) -> _Lanes:
+    def lane(run: Array, step: Array, fold: Array, start: Any) -> tuple[Any, _Lanes]:
+        member = stack.member(run, step)
+        training = data.restricted_to(folds.training(fold))
         params, info = fit_checked(member, training, jax.random.fold_in(key, fold), start)
         scores = class_scores(member, params, data.X, score_shape(data), training.class_totals() > 0)
-        weight = data.weight * folds.held_out(fold)
+        weight = data.user_weight * folds.held_out(fold)
         value = measure_one(metric, scores, data.y, weight)
-        useless = jnp.asarray(info.failed) | ~training.weight.any() | ~weight.any()
-        return params, (jnp.where(useless, jnp.nan, value), useless | info.converged | info.separable)
+        empty = ~training.weight.any() | ~weight.any()
+        useless = empty | info.failed
+        return params, _Lanes(
+            value=jnp.where(useless, jnp.nan, value),
+            finished=useless | info.converged | info.separable,
+            imprecise=~empty & info.imprecise,
+        )
 
     runs, steps = map(jnp.arange, stack.candidates.shape)
     numbers, in_folds = jnp.arange(len(folds)), jax.vmap(lane, (None, None, 0, 0))
@@ -151,7 +177,7 @@ def _cross_validate(stack: Stack, metric: Any, data: Data, folds: Folds, key: Ar
         form = jax.eval_shape(in_folds, runs[0], steps[0], numbers, None)[0]
         no_guess = jax.tree.map(jnp.zeros_like, form)
 
-    def advance(run: Array, start: Any, step: Array) -> tuple[Any, tuple[Array, Array]]:
+    def advance(run: Array, start: Any, step: Array) -> tuple[Any, _Lanes]:
         params, results = in_folds(run, step, numbers, start)
         return None if start is None else jax.tree.map(jnp.nan_to_num, params), results
 
@@ -164,7 +190,8 @@ def tuned(grid: Grid, folds: int | Folds = 5, *, metric: Any = "error", rule: st
     The candidates may be of any families. `cross_validate(tuned(grid), X, y)` is nested cross-validation.
 
     Args:
-        folds: A count, dealt as by `kfold`; or Folds of all rows, of which the training ones are used.
+        folds: A count, dealt as by `kfold`, or within time folds as by `time_folds`; or Folds of all rows,
+            of which the training ones are used.
         metric, rule: As in `cross_validate`. Folds that cannot give the metric are skipped.
 
     >>> import jaxclass as jc

@@ -42,3 +42,35 @@ def test_any_scale_of_scores_gives_the_same_posteriors_and_so_no_gradient():
     data = jc.data(*blobs())
     slope = jax.grad(lambda s: jc.cv_loss(jc.calibrated(Threshold(slope=s)), data, jc.kfold(data, 3)))(2.0)
     assert abs(slope) < 1e-4
+
+
+@pytest.mark.parametrize("method", ["platt", "temperature"])
+def test_a_class_of_one_row_stays_rare(method):
+    X, y = blobs(seed=1)
+    y[0] = 2
+    fitted = jc.fit(jc.calibrated(jc.logistic(l2=0.1), method), X * 0.3, y)
+    assert fitted.predict_proba(X * 0.3)[:, 2].mean() == pytest.approx(0.01, abs=0.01)
+
+
+def test_a_class_of_one_group_keeps_its_share():
+    X, y = blobs(classes=3)
+    groups = np.where(y == 2, -1, np.arange(103))
+    fitted = jc.fit(jc.calibrated(jc.logistic(l2=0.1)), X, y, groups=groups)
+    assert fitted.predict_proba(X)[:, 2].mean() == pytest.approx(np.mean(y == 2), abs=0.01)
+
+
+def test_a_strong_penalty_is_undone_and_never_reverses_the_ranking():
+    X, y = blobs(seed=1)
+    mild, strong = (jc.fit(jc.calibrated(jc.logistic(l2)), X, y).predict_proba(X) for l2 in (10.0, 1e4))
+    assert np.ptp(strong[:, 1]) > 0.5
+    np.testing.assert_allclose(strong, mild, atol=0.05)
+
+
+def test_scores_that_mislead_keep_their_order_and_give_the_base_rate():
+    X, _ = blobs()
+    y = X[:, 0] < -0.8
+    posterior = jc.fit(jc.calibrated(Threshold()), X, y).predict_proba(X)[:, 1]
+    np.testing.assert_array_equal(np.argsort(posterior), np.argsort(X[:, 0]))
+    np.testing.assert_allclose(posterior, y.mean(), atol=0.02)
+    constant = jc.fit(jc.calibrated(Threshold(slope=0.0)), X, y).predict_proba(X)[:, 1]
+    np.testing.assert_allclose(constant, y.mean(), atol=0.02)

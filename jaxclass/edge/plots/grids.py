@@ -71,7 +71,7 @@ def _marks(cv: "CrossValidation", metric: str) -> dict[str, tuple[int, dict[str,
     losses, simple = cv._metric(metric).sign * cv.scores[metric], simplicity(cv.grid.models)
     if np.isnan(losses).any(1).all():
         raise ValueError(f"no candidate has {metric} in every fold; cross-validate with pooled=True")
-    best, simplest = (choose(losses, simple, rule, len(cv.folds.ids)) for rule in ("best", "one_se"))
+    best, simplest = (choose(losses, simple, rule, cv._repeats) for rule in ("best", "one_se"))
     style = {"color": "black", "linestyle": "", "markersize": 11, "zorder": 3}
     return {
         "best": (best, style | {"marker": "*"}),
@@ -87,7 +87,7 @@ def scores(cv: "CrossValidation", x: str | None, metric: str, training: bool, ax
         return _ranking(cv, metric, training, ax)
     x, curves = _along(cv, x or max(numeric, key=lambda name: len(values[name])))  # pyright: ignore[reportPossiblyUnboundVariable]
     marks, each = _marks(cv, metric), cv.scores[metric]
-    mean, spread, entries = each.mean(1), standard_error(each, len(cv.folds.ids)), []
+    mean, spread, entries = each.mean(1), standard_error(each, cv._repeats), []
     fitted = cv.training_scores(metric).mean(1) if training else None
     ax = axes(ax)
     place = _positions(ax, cv, x)
@@ -116,7 +116,7 @@ def scores(cv: "CrossValidation", x: str | None, metric: str, training: bool, ax
 
 def _ranking(cv: "CrossValidation", metric: str, training: bool, ax: Any) -> "Axes":
     each, marks = cv.scores[metric], _marks(cv, metric)
-    mean, spread = each.mean(1), standard_error(each, len(cv.folds.ids))
+    mean, spread = each.mean(1), standard_error(each, cv._repeats)
     order = np.argsort(cv._metric(metric).sign * mean, kind="stable").tolist()
     leaders = {cv.grid.candidates[index].name: index for index in order[::-1]}
     kept = {*order[:_MOST_RANKED], *leaders.values(), *(index for index, _ in marks.values())}

@@ -87,7 +87,10 @@ def _classifier(features: Features, present: Any, **public: Any) -> Classifier:
 
 
 def _results(model: Grid, **saved: Any) -> CrossValidation:
-    rows, info, classes = saved["rows"], saved["info"], saved["classes"]
+    rows = saved["rows"]
+    classes = saved["classes"]
+    # A flag that the file lacks has its default, once for all fits.
+    info = jax.tree.map(lambda flag: np.broadcast_to(flag, saved["info"].failed.shape), saved["info"])
     data = Data(np.zeros((len(rows["y"]), 1)), **rows, n_classes=len(classes))
     table, metric = held_out(data, saved["folds"]), as_metric(saved["metric"], score_shape(data))
     job = Job(data, saved["folds"], table, saved["seed"], None, False, 0, False, None)

@@ -6,6 +6,7 @@ from typing import Any
 
 _CLASSES = {
     "core.chain": "Chain",
+    "core.data": "Timeline",
     "core.folds": "Folds",
     "core.model": "Info",
     "core.sparse": "Chunks Sparse",
