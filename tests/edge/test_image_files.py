@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -27,6 +30,69 @@ def test_every_mode_becomes_rgb(tmp_path, name, mode, stored, seen):
     image = jc.read_image(save(tmp_path / name, Image.new(mode, (6, 4), stored)))
     assert (image.shape, image.dtype) == ((4, 6, 3), np.uint8)
     np.testing.assert_allclose(image[2, 2], seen, atol=1)
+
+
+RAMP = np.arange(256).reshape(16, 16)
+
+
+@pytest.mark.parametrize("most", [1023, 4095, 65535])
+def test_a_pgm_has_the_range_that_it_declares(tmp_path, most):
+    pixels = (RAMP * most / 255).round().astype(">u2")
+    (tmp_path / "a.pgm").write_bytes(f"P5 16 16 {most}\n".encode() + pixels.tobytes())
+    np.testing.assert_allclose(jc.read_image(tmp_path / "a.pgm", grey=True)[..., 0], RAMP, atol=1)
+
+
+def test_a_tiff_of_12_bits_has_the_range_that_it_declares(tmp_path):
+    # The width, height, bits, photometric interpretation, and the strip's offset and length.
+    tags = {256: 2, 257: 1, 258: 12, 262: 1, 273: 86, 279: 3}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    (tmp_path / "a.tif").write_bytes(b"II*\0\x08\0\0\0\x06\0" + entries + bytes(4) + b"\x80\x0f\xff")
+    assert jc.read_image(tmp_path / "a.tif", grey=True).ravel().tolist() == [128, 255]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "levels"),
+    [
+        ("a.png", np.uint16, (0, 255)),
+        ("a.png", np.uint16, (0, 4095)),
+        ("a.tif", np.uint16, (30_000, 32_000)),
+        ("a.tif", np.int32, (-1000, 3000)),
+        ("a.tif", np.float32, (0, 1)),
+    ],
+)
+def test_deep_pixels_of_an_unknown_range_need_their_levels(tmp_path, name, dtype, levels):
+    path = save(tmp_path / name, Image.fromarray(np.interp(RAMP, (0, 255), levels).astype(dtype)))
+    with pytest.raises(ValueError, match=f"{name}.*levels="):
+        jc.read_image(path)
+    np.testing.assert_allclose(jc.read_images(tmp_path, grey=True, levels=levels).X[0, ..., 0], RAMP, atol=1)
+
+
+def test_dim_16_bit_colours_are_refused(tmp_path):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    def png(*colour):
+        head = chunk(b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0))
+        pixels = chunk(b"IDAT" + zlib.compress(struct.pack(">B3H", 0, *colour)))
+        (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + head + pixels + chunk(b"IEND"))
+        return tmp_path / "a.png"
+
+    assert jc.read_image(png(65535, 32768, 0)).ravel().tolist() == [255, 128, 0]
+    with pytest.raises(ValueError, match="16-bit colours"):
+        jc.read_image(png(4095, 2048, 0))
+    assert jc.read_image(png(4095, 2048, 0), levels=(0, 65535)).ravel().tolist() == [15, 8, 0]
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif", "a.png"])
+def test_several_pages_are_refused(tmp_path, name):
+    path = save(tmp_path / name, save_all=True, append_images=[Image.new("RGB", (6, 4), "blue")])
+    with pytest.raises(ValueError, match=f"{name}.*2 pages"):
+        jc.read_image(path)
+
+
+def test_a_camera_s_preview_is_no_page(tmp_path):
+    path = save(tmp_path / "a.mpo", save_all=True, append_images=[Image.new("RGB", (3, 2))])
+    assert jc.read_image(path).shape == (4, 6, 3)
 
 
 def test_a_photograph_is_turned_upright(tmp_path):
