@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxclass.core.views import is_sparse
 from jaxclass.edge.tables import is_scipy
+from jaxclass.selection import cgroups
 from jaxclass.selection.placements import ByLanes, Placement
 
 _ENOUGH_FOR_A_CPU = 512 * 2**20  # Larger tiles are no faster there.
@@ -19,7 +20,7 @@ def stored_bytes(X: Any) -> int:
 def free_on_host() -> int:
     import psutil
 
-    return psutil.virtual_memory().available
+    return int(min(psutil.virtual_memory().available, cgroups.free_memory()))
 
 
 def free_on_device(where: Placement) -> int:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,9 +10,17 @@ from typing import Any
 
 import jax
 
+from jaxclass.selection import cgroups
+
+
+def _visible_cores() -> int:
+    """XLA's pool has a thread for each, whatever a container's quota."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many this process can keep busy."""
+    return math.ceil(min(_visible_cores(), cgroups.cpu_quota()))
 
 
 def _needs_a_spare_thread(lowered: Any) -> bool:
@@ -21,14 +30,17 @@ def _needs_a_spare_thread(lowered: Any) -> bool:
 
 def most_at_once(lowered: Any) -> int:
     """How many runs of a program may be under way together."""
-    return max(cores() - _needs_a_spare_thread(lowered), 1) if jax.default_backend() == "cpu" else 1
+    if jax.default_backend() != "cpu":
+        return 1
+    usable_threads = _visible_cores() - _needs_a_spare_thread(lowered)
+    return max(min(cores(), usable_threads), 1)
 
 
 def require_threads(lowered: Any, devices: int) -> None:
     """Refuse to run on so many CPU devices of this host that they would wait for one another for ever."""
     if (
         devices > 1
-        and devices >= int(os.environ.get("PJRT_NPROC", cores()))
+        and devices >= int(os.environ.get("PJRT_NPROC", _visible_cores()))
         and _needs_a_spare_thread(lowered)
     ):
         raise RuntimeError(
