@@ -26,6 +26,22 @@ _USUAL = {
     "mean": (0.485, 0.456, 0.406),
     "std": (0.229, 0.224, 0.225),
 }
+# timm's settings that change a network's output but not its weights' shapes, with the values that ours have.
+_OURS = {
+    "global_pool": "avg",
+    "crop_mode": "center",
+    "output_stride": 32,
+    "act_layer": "relu",
+    "norm_layer": "batchnorm",
+    "aa_layer": None,
+    "avg_down": False,
+    "replace_stem_pool": False,
+    "block_args": None,
+    "stem_type": "",
+    "in_chans": 3,
+}
+# These act only in training, or show in the shapes of the weights.
+_IMMATERIAL = {"num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last", "layers"}
 
 
 class Pretrained(nnx.Module):
@@ -67,8 +83,8 @@ def pretrained(source: str | os.PathLike[str], n_classes: int | None = None, *, 
         n_classes: Replace the last layer by a new one, drawn from `seed`, for fine-tuning.
     """
     file, config = _files(source)
-    if not re.fullmatch(r"(resnet\d+)?", architecture := config.get("architecture", "")):
-        raise ValueError(f"{source} is a {architecture}; only the plain ResNets can be loaded")
+    preprocessing = config.get("pretrained_cfg", config)  # Older configs have it at the top.
+    _require_plain(config, preprocessing, source)
     try:
         weights = {name: array for name, array in load_file(file).items() if "num_batches" not in name}
     except SafetensorError as problem:
@@ -76,7 +92,22 @@ def pretrained(source: str | os.PathLike[str], n_classes: int | None = None, *, 
     network = _resnet(weights, source)
     if n_classes is not None:
         network.fc = dense(network.fc.in_features, n_classes, nnx.Rngs(seed), last=True)
-    return Pretrained(network, _USUAL | config.get("pretrained_cfg", {}))
+    return Pretrained(network, _USUAL | preprocessing)
+
+
+def _require_plain(config: dict[str, Any], preprocessing: dict[str, Any], source: Any) -> None:
+    architecture = config.get("architecture", "")
+    if not re.fullmatch(r"(resnet\d+)?", architecture):
+        raise ValueError(f"{source} is a {architecture}; only the plain ResNets can be loaded")
+    settings = [(name, value) for name, value in (config | preprocessing).items() if name in _OURS]
+    settings += (config.get("model_args") or {}).items()
+    for name, value in settings:
+        if name not in _IMMATERIAL and (name not in _OURS or value not in (_OURS[name], None)):
+            place = "model_args" if name in (config.get("model_args") or {}) else "config.json"
+            raise ValueError(
+                f"{source} has {name}={value!r} in its {place}, which jaxclass lacks; only the plain ResNets "
+                "can be loaded, with average pooling and a centre crop"
+            )
 
 
 def _files(source: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:

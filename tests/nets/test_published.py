@@ -102,6 +102,31 @@ def test_a_local_file_with_its_preprocessing(tmp_path, weights):
     np.testing.assert_array_equal(retargeted.network.conv1.kernel[...], network.network.conv1.kernel[...])
 
 
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        ({"global_pool": "max"}, "global_pool='max'"),
+        ({"model_args": {"output_stride": 8}}, "output_stride=8 in its model_args"),
+        ({"model_args": {"act_layer": "silu"}}, "act_layer='silu'"),
+        ({"model_args": {"novelty": 1}}, "novelty=1"),
+        ({"pretrained_cfg": {"crop_mode": "squash"}}, "crop_mode='squash'"),
+        ({"crop_mode": "border"}, "crop_mode='border'"),
+    ],
+)
+def test_settings_that_we_lack_are_refused(tmp_path, config, named):
+    (tmp_path / "model.safetensors").touch()
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnet18"} | config))
+    with pytest.raises(ValueError, match=named):
+        jc.nets.pretrained(tmp_path)
+
+
+def test_an_older_config_and_settings_that_change_nothing(tmp_path, weights):
+    save_file(weights, tmp_path / "model.safetensors")
+    config = {"crop_pct": 0.95, "crop_mode": "center", "model_args": {"drop_rate": 0.1, "global_pool": "avg"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert jc.nets.pretrained(tmp_path).resizing["crop"] == 0.95
+
+
 def test_other_files_are_refused_by_name(tmp_path, weights):
     file = tmp_path / "model.safetensors"
     with pytest.raises(FileNotFoundError, match="no file"):
