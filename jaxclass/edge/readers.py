@@ -1,16 +1,21 @@
 """Readers for the file formats that classification data comes in."""
 
+import bz2
 import gzip
 import math
 import os
+import re
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxclass.core.folds import require_count
+
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MAX_LABELS = 100_000
+_MAX_INDEX = 2**31 - 1  # scikit-learn's parser holds an index in a C int.
 
 
 def read_idx(path: str | os.PathLike[str]) -> np.ndarray:
@@ -62,19 +67,27 @@ def read_libsvm(
 ) -> tuple[Any, ...]:
     """X (SciPy CSR) and y of each LIBSVM file, in one flat tuple: `X, y, X_test, y_test`.
 
-    Files read together get the same width: `n_features`, or that of the widest. Indices start at 1
-    unless `zero_based` says otherwise; this is never guessed. .gz and .bz2 files are decompressed.
+    Files read together get the same width: `n_features`, or that of the widest. Indices past
+    `n_features` are ignored, as a model has no weight for them. Indices start at 1 unless `zero_based`
+    says otherwise; this is never guessed. .gz and .bz2 files are decompressed.
     With `multilabel`, y is a 0/1 matrix whose column k is label k.
     """
     from sklearn.datasets import load_svmlight_file
 
     if not paths:
         raise ValueError("read_libsvm needs at least one path")
+    if n_features is not None:
+        require_count("n_features", n_features, 1)
     pairs: list[Any] = []
-    options: Any = {"n_features": n_features, "zero_based": zero_based, "multilabel": multilabel}
+    options: Any = {"zero_based": zero_based, "multilabel": multilabel}
     for path in paths:
         try:
             pairs.append(load_svmlight_file(os.fspath(path), **options))
+        except OverflowError:
+            raise ValueError(
+                f"{path} has {_huge_index(path)}, past the limit of {_MAX_INDEX:,}; number the features "
+                "from 1, or hash them to fewer bits"
+            ) from None
         except (ValueError, EOFError) as problem:
             hint = "; if its indices start at 0, pass zero_based=True" if "index 0" in str(problem) else ""
             hint += (
@@ -85,12 +98,24 @@ def read_libsvm(
             raise ValueError(f"{path} cannot be read as a LIBSVM file: {problem}{hint}") from None
         if not len(pairs[-1][1]):
             raise ValueError(f"{path} has no rows")
-    width = max(X.shape[1] for X, _ in pairs)
+    width = n_features or max(X.shape[1] for X, _ in pairs)
     for X, _ in pairs:
         X.resize(X.shape[0], width)
     if multilabel:
         pairs = list(zip([X for X, _ in pairs], _label_matrices([y for _, y in pairs]), strict=True))
     return tuple(part for pair in pairs for part in pair)
+
+
+def _huge_index(path: str | os.PathLike[str]) -> str:
+    """The first index that overflows, and where it is."""
+    opener = {".gz": gzip.open, ".bz2": bz2.open}.get(Path(path).suffix, open)
+    if Path(path).is_file():  # A pipe cannot be read again.
+        with opener(path, "rb") as file:
+            for number, line in enumerate(file, 1):
+                for index in map(int, re.findall(rb"\s([-+]?\d+):", line.partition(b"#")[0])):
+                    if abs(index) > _MAX_INDEX:
+                        return f"the index {index} in line {number}"
+    return "an index"
 
 
 def _label_matrices(files: list[list[tuple[float, ...]]]) -> list[np.ndarray]:

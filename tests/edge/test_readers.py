@@ -50,6 +50,18 @@ def test_libsvm_columns_line_up_across_files(tmp_path):
     assert jc.read_libsvm(narrow, n_features=4)[0].toarray().tolist() == X_test.toarray().tolist()
 
 
+def test_libsvm_indices_past_the_width_are_ignored(tmp_path):
+    path = write(tmp_path, "a", b"1 1:2 3:1\n0 2:5 7:1\n")
+    assert jc.read_libsvm(path, n_features=2)[0].toarray().tolist() == [[2, 0], [0, 5]]
+
+
+@pytest.mark.parametrize("index", [2**31, 2**40, 2**70])
+def test_a_huge_libsvm_index_is_named(tmp_path, index):
+    path = write(tmp_path, "hashed.gz", gzip.compress(f"1 1:1\n0 2:1 {index}:1\n".encode()))
+    with pytest.raises(ValueError, match=f"hashed.gz has the index {index} in line 2"):
+        jc.read_libsvm(path)
+
+
 def test_the_index_base_is_never_guessed(tmp_path):
     path = write(tmp_path, "a", b"1 0:3 1:4\n")
     with pytest.raises(ValueError, match="zero_based=True"):
