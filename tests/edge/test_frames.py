@@ -167,11 +167,16 @@ def test_impute_equals_scikit_learn_far_from_zero():
     jc.testing.check_model(jc.impute(), X[["size", "member"]], Y)
 
 
-@pytest.mark.parametrize("other", ["CAF\u00c9", "cafe\u0301", "caf\u00e9.", "\uff43af\u00e9"])
+@pytest.mark.parametrize("other", ["CAF\u00c9", "caf\u00e9.", "\uff43af\u00e9"])
 def test_two_spellings_of_a_category_are_reported(other):
     frame = pd.DataFrame({"place": ["caf\u00e9", "bar", other, "bar"] * 5})
     with pytest.warns(jc.FitWarning, match="'place' has .* as different categories"):
         jc.fit(jc.logistic(), frame, [0, 1] * 10)
+
+
+def test_the_unicode_forms_of_an_accent_are_one_category():
+    frame = pd.DataFrame({"place": ["caf\u00e9", "bar", "cafe\u0301", "bar"]})
+    assert jc.as_array(jc.data(frame, [0, 1, 0, 1]).X).tolist() == [[0, 1], [1, 0]] * 2
 
 
 def test_slips_with_pandas_are_named():
