@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 import jaxclass as jc
+from jaxclass.edge.command.choice import ties_to_log_loss
 from jaxclass.edge.command.defaults import NAMES, default_grid
 from jaxclass.edge.command.main import main
 from tests.support import blobs, messy
@@ -54,6 +57,7 @@ def test_files_as_people_save_them_give_the_clean_result(run):
         (CLEAN.replace("bought", "Bought"),),
         (CLEAN.replace(",", "\t"), "--sep", r"\t"),
         (FRAME.to_csv(index=False, sep=";", decimal=","), "--sep", ";", "--decimal", ","),
+        (FRAME.to_csv(index=False, sep=";", decimal=","),),
         ("Sales\n" + CLEAN, "--skip-rows", "1"),
         (CLEAN.encode("utf-16"), "--encoding", "utf-16"),
         (FRAME.to_csv(index=False, na_rep="n.a."), "--missing", "n.a."),
@@ -64,7 +68,9 @@ def test_files_as_people_save_them_give_the_clean_result(run):
 @pytest.mark.parametrize(
     ("content", "flags", "cause"),
     [
-        (CLEAN.replace(",", ";"), [], "only one column.*--sep"),
+        (CLEAN.replace(",", ";"), ["--sep", ","], "only one column.*--sep"),
+        (FRAME.assign(day="01/02/2024").to_csv(index=False), [], "'day' holds dates.*--date-format"),
+        (CLEAN + "Total,,,,\n", [], "row 90 has 'Total'.*totals"),
         (FRAME.to_csv(index=False, decimal=","), [], "'size' holds numbers, but row 0 has '51,3'.*decimal"),
         ("Sales\n" + CLEAN, [], "more cells than its header, 'Sales'.*--skip-rows"),
         ("Sales,,,,\n" + CLEAN, [], "no column 'bought' among 'Sales'.*--skip-rows"),
@@ -110,8 +116,36 @@ def test_libsvm(run, tmp_path):
     )
     label = run("1 1:0.5\n", "--load", "model").splitlines()[1].split(",")[0]
     assert label == str(jc.load("model").predict([[0.5, 0, 0, 0]])[0]) and label in ("1", "-1")
+    assert run("1 1:0.5 9:3\n", "--load", "model") == run("1 1:0.5\n", "--load", "model")
 
 
 def test_only_trees_go_unscaled():
     plain = {name for name in NAMES if not hasattr(default_grid(name, 4, True).models[0], "steps")}
     assert plain == {"tree", "forest", "adaboost"}
+
+
+def test_tied_errors_go_to_the_better_log_loss_in_the_summary_the_estimate_and_the_file(run):
+    y = np.arange(90) % 2
+    frame = pd.DataFrame({"x": 10 * y + np.random.default_rng(0).normal(size=90), "y": y})
+    summary = run(frame.to_csv(index=False), "--target", "y", "--save", "model")
+    plain = jc.cross_validate(default_grid("logistic", 1, True), frame[["x"]], y)
+    assert not plain.scores["error"].any()
+    log_losses = plain.scores["log_loss"].mean(1)
+    best = plain.grid.settings[log_losses.argmin()]["l2"]
+    fitted = jc.load("model")
+    assert f"Chosen: l2={best:.4g}." in summary
+    assert fitted.model.steps[-1].l2 == pytest.approx(best)
+    assert fitted.predict_proba(frame).max(1).min() > 0.99
+    assert ties_to_log_loss(plain).estimate(metric="log_loss").value < 0.01 < log_losses[plain.best_index]
+
+
+@pytest.mark.parametrize(("name", "candidate"), [("svm", 1), ("kernel_svm", 0), ("adaboost", -1)])
+def test_margins_are_calibrated(name, candidate):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(4000, 20))
+    y = X[:, 0] + random.normal(size=4000) > 0
+    fitted = jc.fit(default_grid(name, 20, True).models[candidate], X[:600], y[:600])
+    log_odds = np.diff(fitted.scores(X[600:]))
+    # On new rows, no rescaling improves much on calibrated log-odds.
+    rescaled = LogisticRegression().fit(log_odds, y[600:]).predict_proba(log_odds)
+    assert log_loss(y[600:], fitted.predict_proba(X[600:])) < log_loss(y[600:], rescaled) + 0.02

@@ -9,6 +9,7 @@ from jaxclass.core.chain import chain
 from jaxclass.core.model import Model
 from jaxclass.features.standardize import standardize
 from jaxclass.models.adaboost import adaboost
+from jaxclass.models.calibrated import calibrated
 from jaxclass.models.forest import forest
 from jaxclass.models.kernel_svm import kernel_svm
 from jaxclass.models.logistic import logistic
@@ -17,6 +18,7 @@ from jaxclass.models.tree import tree
 from jaxclass.selection.grid import Grid, grid
 
 NAMES = ("logistic", "lasso", "svm", "kernel_svm", "tree", "forest", "adaboost", "mlp")
+_CALIBRATION_FOLDS = 3  # Each is one more fit, and Platt (1999) uses three.
 
 
 def _mlp(**settings: Any) -> Model:
@@ -41,8 +43,11 @@ def default_grid(name: str, variance: float, scaled: bool) -> Grid:
     make, axes = choices[name]
 
     def model(**settings: Any) -> Model:
+        classifier = make(**settings)
+        if make in (svm, kernel_svm, adaboost):  # Their scores are margins, not log-odds.
+            classifier = calibrated(classifier, folds=_CALIBRATION_FOLDS)
         plain = not scaled or make in (tree, forest, adaboost)
-        return make(**settings) if plain else chain(standardize(), make(**settings))
+        return classifier if plain else chain(standardize(), classifier)
 
     model.__name__ = name
     return grid(model, **axes)

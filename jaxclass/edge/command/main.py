@@ -11,11 +11,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+import pandas
 
 from jaxclass.edge.classifier import Classifier
+from jaxclass.edge.columns import UnreadCell
 from jaxclass.edge.command import files
+from jaxclass.edge.command.choice import ties_to_log_loss
 from jaxclass.edge.command.defaults import NAMES, default_grid
 from jaxclass.edge.command.demo import demo
+from jaxclass.edge.command.labels import positive_label
 from jaxclass.edge.cross_validate import cross_validate
 from jaxclass.edge.notes import FitWarning
 from jaxclass.edge.saving.archive import replacing
@@ -35,6 +39,10 @@ _FOR_TRAINING = (
     "seed",
     "metric",
 )
+_REMEDIES = {
+    "number": "check --decimal, --thousands and --missing, or train with it in --categories or --drop",
+    "date": "check --missing, or give the spelling of dates, as in --date-format %d/%m/%Y",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,10 +50,16 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"jaxclass: {' '.join(message.split())}\n")
 
 
+def _character(text: str) -> str:
+    if len(text) != 1:
+        raise argparse.ArgumentTypeError(f"it must be one character, but is {text!r}")
+    return text
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="jaxclass", description=__doc__, allow_abbrev=False)
     several: Any = {"nargs": "+", "action": "extend", "default": []}
-    parser.add_argument("file", nargs="?", metavar="FILE", help="CSV with a header; without --target, LIBSVM")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="CSV; without --target, LIBSVM")
     add = parser.add_argument_group("choosing").add_argument
     add("--target", metavar="COLUMN", help="the labels")
     add(
@@ -76,11 +90,16 @@ def _parser() -> _Parser:
     add("--load", metavar="MODEL", help="give each row's label and posteriors, as CSV")
     add("--output", metavar="CSV", help="default: standard output")
     add = parser.add_argument_group("reading CSV").add_argument
-    add("--sep", default=",", help="the separator; \\t for a tab (default: a comma)")
-    add("--decimal", default=".", help="the decimal mark (default: a point)")
+    add("--sep", help="the separator; \\t for a tab (default: found from the header)")
+    add("--decimal", type=_character, metavar="MARK", help="default: a point, unless the file shows a comma")
+    add("--thousands", metavar="MARK", help='the mark between thousands; "" for none')
+    add("--date-format", **several, metavar="FORMAT", help="such as %%d/%%m/%%Y")
     add("--encoding", default="utf-8", help="default: utf-8")
     add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+    add("--no-header", action="store_true", help="the first line is a row; columns are V1, V2... or 1, 2...")
+    add("--no-quotes", action="store_true", help="quotation marks are plain characters")
     add("--missing", **several, metavar="TEXT", help="further marks of a missing value")
+    add("--keep", **several, metavar="TEXT", help="marks such as NA that are values in this file")
     return parser
 
 
@@ -89,7 +108,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     given = [name for name, value in vars(options).items() if value != parser.get_default(name)]
     if options.file is None and given:
-        parser.error("name a FILE, before --model, --drop, --categories and --missing")
+        parser.error("name a FILE, before any flag that takes several values, such as --model")
+    if options.decimal is not None and options.decimal == options.thousands:
+        parser.error("--decimal and --thousands must differ")
     if stray := [name for name in given if name in (_FOR_TRAINING if options.load else ("output",))]:
         parser.error(f"--{stray[0]} {'does not go with' if options.load else 'needs'} --load")
     try:
@@ -101,6 +122,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 demo()
             else:
                 (_predict if options.load else _choose)(options)
+    except UnreadCell as problem:
+        parser.error(
+            f"{problem.finding}; {_REMEDIES[problem.kind]}. If the row holds totals or units, delete it"
+        )
     except (OSError, ValueError, TypeError, FloatingPointError, MemoryError) as problem:
         parser.error(str(problem))
 
@@ -108,7 +133,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _require_writable(path: Path, options: argparse.Namespace) -> None:
     if not path.parent.is_dir() or path.is_dir():
         raise ValueError(f"{path} cannot be written: it must be a file in a folder that exists")
-    if path.exists() and any(path.samefile(read) for read in filter(None, (options.file, options.load))):
+    if path.is_file() and any(path.samefile(read) for read in filter(None, (options.file, options.load))):
         raise ValueError(f"{path} is an input, and would be overwritten")
 
 
@@ -123,19 +148,18 @@ def _choose(options: argparse.Namespace) -> None:
     ):
         raise ValueError("name the column of labels with --target")
     else:
-        (X, y), groups = files.libsvm(options.file), None
+        X, y, groups = files.libsvm(options.file)
     # Standardizing would blow up the rare features of a truly sparse X.
     scaled = not is_scipy(X) or X.nnz > np.prod(X.shape) / 4
     variance = learn_table(X, None).values.shape[1] if scaled else X.power(2).sum() / X.shape[0] or 1
     grids = [default_grid(name, variance, scaled) for name in dict.fromkeys(options.model or ["logistic"])]
-    positive = options.positive
-    for label in np.unique(y).tolist() if positive else ():
-        positive = label if str(label) in (options.positive, options.positive.removeprefix("+")) else positive
+    positive = positive_label(y, options.positive)
     settings = {"groups": groups, "metric": options.metric, "positive": positive}
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # The summary has them.
         cv = cross_validate(
             functools.reduce(operator.add, grids), X, y, options.folds, options.seed, **settings
         )
+    cv = ties_to_log_loss(cv)
     print(f"{len(y):,} rows, {len(cv._setup.prepared.features.names):,} features, {len(cv.classes)} classes")
     print(cv)
     if options.save:
@@ -144,22 +168,13 @@ def _choose(options: argparse.Namespace) -> None:
 
 
 def _predict(options: argparse.Namespace) -> None:
-    import pandas
-
     fitted = load(options.load)
     if not isinstance(fitted, Classifier) or fitted.targets is not None or fitted._features.words is not None:
         raise ValueError(f"{options.load} must hold a classifier of a table, with one label a row")
     if fitted._features.sparse:
-        X = files.libsvm(options.file, fitted._features.shape[0])[0]
+        X = files.libsvm(options.file, fitted._features.shape[0]).X
     else:
-        X = files.read_csv(options).dropna(how="all")
-        X = X.rename(
-            columns={
-                files.column(X, str(name)): name
-                for name, kind in (fitted.columns or {}).items()
-                if kind != "identifier"
-            }
-        )
+        X = files.new_rows(options, fitted._features)
     posterior = fitted.predict_proba(X)
     table = pandas.DataFrame(posterior, columns=[f"p({label})" for label in fitted.classes.tolist()])
     table.insert(0, "prediction", [_as_text(label) for label in fitted.classes[posterior.argmax(1)].tolist()])
