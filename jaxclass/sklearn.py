@@ -12,6 +12,8 @@ from jaxclass.core.chain import Chain
 from jaxclass.core.model import is_model, takes_missing
 from jaxclass.edge.columns import is_frame
 from jaxclass.edge.fitting import fit
+from jaxclass.edge.frames import require_same_order
+from jaxclass.edge.labels import is_categorical
 from jaxclass.edge.text import is_text
 from jaxclass.models.logistic import logistic
 
@@ -67,7 +69,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return validate_data(self, X, reset=reset, skip_check_array=is_frame(X), **options)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = self._checked(X, True), column_or_1d(y, warn=True)
+        require_same_order(X=X, y=y, sample_weight=sample_weight)
+        X = self._checked(X, True)
+        categorical = is_categorical(y) and np.ndim(y) == 1
+        y = y if categorical else column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         model = logistic() if self.model is None else self.model

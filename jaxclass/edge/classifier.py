@@ -17,8 +17,8 @@ from jaxclass.edge.coefficients import coefficients, named
 from jaxclass.edge.confidence import Conformal
 from jaxclass.edge.estimates import Estimate, on_test_rows, require_options
 from jaxclass.edge.features import Features
-from jaxclass.edge.frames import about_order
-from jaxclass.edge.labels import count_rows, known_labels, ranks, row_weights
+from jaxclass.edge.frames import require_same_order
+from jaxclass.edge.labels import count_rows, known_labels, ranks, respelled, row_weights
 from jaxclass.edge.plots import boundary, predictions, trees
 from jaxclass.edge.saving.writing import save_classifier
 from jaxclass.edge.tables import is_scipy
@@ -149,8 +149,8 @@ class Classifier:
         self, X: Any, y: Any, weights: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The scores, class numbers, weights and row numbers of the rows of positive weight."""
+        require_same_order(X=X, y=y, weights=weights)
         scores = self._class_scores(X)
-        notes.warn(about_order(X, y=y, weights=weights))
         y, weight = (
             known_labels(y, len(scores), self.classes, self.targets),
             row_weights(weights, len(scores)),
@@ -175,6 +175,7 @@ class Classifier:
         For a count of errors it is Clopper and Pearson's. Otherwise rows, or `groups`, are resampled.
         """
         require_options(level, resamples, seed)
+        require_same_order(X=X, y=y, groups=groups)
         measure, (scores, *rows) = as_metric(metric, self._shape), self._labelled(X, y, weights)
         group = None if groups is None else ranks("groups", groups, count_rows(y))[1]
         return on_test_rows(measure, scores, scored(*rows, group=group), level, resamples, seed)
@@ -224,6 +225,7 @@ class Classifier:
     def plot_boundary(self, X: Any, y: Any, *, ax: Any = None) -> "Axes":
         """For two features: these rows on each class's region, and a two-class SVM's margins, h = +-1."""
         self._require_one_label("plot_boundary")
+        require_same_order(X=X, y=y)
         return boundary.boundary(self, X, y, ax)
 
     def top_words(self, count: int = 10) -> dict[Any, list[str]]:
@@ -236,9 +238,10 @@ class Classifier:
 
     def margins(self, X: Any, y: Any) -> np.ndarray:
         """For AdaBoost: the true class's share of the vote, less the largest other one's, from -1 to 1."""
-        return tree_reading.margins(
-            self.model, self.params, self._class_scores(X), y, self.classes, self._present
-        )
+        require_same_order(X=X, y=y)
+        scores = self._class_scores(X)
+        labels = respelled(y, len(scores), self.classes)
+        return tree_reading.margins(self.model, self.params, scores, labels, self.classes, self._present)
 
     def importances(self, feature_names: Any = None) -> "pandas.Series":
         """For trees and their ensembles: each feature's share of the fall in impurity."""

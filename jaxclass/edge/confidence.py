@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxclass.edge.estimates import require_level
+from jaxclass.edge.labels import as_known
 from jaxclass.functional import metrics
 
 if TYPE_CHECKING:
@@ -18,11 +19,13 @@ def cost_matrix(cost: Any, classes: np.ndarray) -> np.ndarray:
     labels = classes.tolist()
     if isinstance(cost, Mapping):
         pairs, cost = cost, (1 - np.eye(len(labels))).tolist()
-        for pair, value in pairs.items():
+        for key, value in pairs.items():
+            pair = tuple(as_known(key, classes)) if isinstance(key, tuple) else key
             if not (isinstance(pair, tuple) and len(pair) == 2 and all(side in labels for side in pair)):
                 raise ValueError(f"cost has the key {pair!r}, but needs (true, predicted) pairs of {labels}")
             cost[labels.index(pair[0])][labels.index(pair[1])] = value
     elif hasattr(cost, "columns"):
+        cost = cost.set_axis(as_known(cost.index, classes)).set_axis(as_known(cost.columns, classes), axis=1)
         if not set(cost.index) == set(cost.columns) == set(labels):
             raise ValueError(f"the rows and columns of cost must be named by the classes, {labels}")
         cost = cost.loc[labels, labels]

@@ -1,6 +1,7 @@
 """A DataFrame as one matrix, with what the user should know about its columns."""
 
 import collections
+import itertools
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -14,6 +15,7 @@ Schema = tuple[Column, ...]
 
 _MOST_ENTRIES = 2**29  # Of the indicators of all categories.
 _LEAST_ROWS = 50  # Fewer may count upward by chance.
+_LEAST_MINORITY = 5  # With fewer rows outside y's commonest class, a column may equal y by chance.
 
 
 def read_schema(frame: Any, live: np.ndarray) -> Schema:
@@ -74,7 +76,7 @@ def about_new_gaps(frame: Any, schema: Schema) -> list[str]:
     )
 
 
-def about_columns(frame: Any, schema: Schema, y: Any) -> list[str]:
+def about_columns(frame: Any, schema: Schema) -> list[str]:
     remarks = []
     if names := [repr(column.name) for column in schema if column.kind == "identifier"]:
         remarks.append(
@@ -92,26 +94,46 @@ def about_columns(frame: Any, schema: Schema, y: Any) -> list[str]:
     for column in schema:
         if alike := spelled_alike(column.categories):
             remarks.append(f"Column {column.name!r} has {alike} as different categories. Spell them one way.")
-    name = getattr(y, "name", None)
-    if name is not None and name in frame.columns and frame[name].tolist() == y.tolist():
-        remarks.append(f"Column {name!r} is y itself, so the scores mean nothing. Drop it from X.")
     return remarks
 
 
-def about_order(X: Any, **others: Any) -> list[str]:
-    """Those of `others` whose pandas index is that of X in another order."""
+def require_no_label_column(frame: Any, y: Any) -> None:
+    """Refuse a column that has y's values, or that has y's name and is y in another coding."""
+    import pandas
 
-    def reordered(other: Any) -> bool:
-        if not hasattr(X, "iloc") or not hasattr(other, "iloc") or X.index.equals(other.index):
-            return False
-        return collections.Counter(X.index) == collections.Counter(other.index)
+    named = hasattr(y, "iloc") and (y.ndim == 2 or y.name is not None)
+    labels = pandas.DataFrame(y if named else np.asarray(y.toarray() if hasattr(y, "toarray") else y))
+    head = _cells(frame.iloc[:_LEAST_ROWS])
+    for name, target in labels.items():
+        codes = target.factorize()[0]
+        copies = []
+        if named and name in frame.columns and np.array_equal(frame[name].factorize()[0], codes):
+            copies.append(name)
+        if np.bincount(codes).max() <= len(codes) - _LEAST_MINORITY:
+            values = _cells(target)
+            suspects = frame.columns[(head == values[:_LEAST_ROWS, None]).all(0)]
+            copies += [each for each in suspects if (_cells(frame[each]) == values).all()]
+        if copies:
+            raise ValueError(
+                f"column {copies[0]!r} of X is y itself, so the scores would mean nothing; "
+                f"pass X.drop(columns=[{copies[0]!r}])"
+            )
 
-    return [
-        f"X and {name} have the same index in different orders, but rows are paired by position. To pair "
-        f"them by index, pass {name}.loc[X.index]; if they are in order, pass {name}.to_numpy()."
-        for name, other in others.items()
-        if reordered(other)
-    ]
+
+def _cells(values: Any) -> np.ndarray:
+    """As Python objects, with None for a gap, so that any two can be compared."""
+    return np.where(values.isna(), None, values.astype(object))
+
+
+def require_same_order(**arguments: Any) -> None:
+    """Refuse pandas objects that have one index in different orders, as rows are paired by position."""
+    indexes = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
+    for (first, wanted), (name, index) in itertools.combinations(indexes, 2):
+        if not index.equals(wanted) and collections.Counter(index) == collections.Counter(wanted):
+            raise ValueError(
+                f"{first} and {name} have the same index in different orders. To pair their rows by index, "
+                f"pass {name}.loc[{first}.index]; to pair them by position, pass {name}.to_numpy()"
+            )
 
 
 def spelled_alike(texts: Iterable[str]) -> list[str]:

@@ -14,7 +14,7 @@ from jaxclass.core.model import Model, draws_batches, takes_missing
 from jaxclass.core.rows import Streamed
 from jaxclass.edge.columns import is_frame
 from jaxclass.edge.features import Features, float_dtype, learn_features
-from jaxclass.edge.frames import about_columns, about_order, spelled_alike
+from jaxclass.edge.frames import about_columns, require_no_label_column, require_same_order, spelled_alike
 from jaxclass.edge.labels import class_numbers, positive_last, ranks, read_labels, row_weights
 from jaxclass.edge.memory import require_room
 from jaxclass.edge.tables import Table, learn_table
@@ -43,6 +43,7 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
     >>> data([[0.5], [1.5], [2.5]], ["dog", "cat", "dog"]).y.tolist()
     [1, 0, 1]
     """
+    require_same_order(X=X, y=y, weights=weights, groups=groups)
     table = None if _is_traced(X) else read_table(X, None if _is_traced(weights) else weights)
     n = len(X) if table is None else table.values.shape[0]
     if _is_traced(y) and n_classes is None:
@@ -77,9 +78,10 @@ def prepare(
         raise TypeError(
             "this runs on the host, not under jit, vmap or grad; use model.fit or jc.cv_loss there"
         )
+    require_same_order(X=X, y=y, weights=weights, groups=groups)
     table = read_table(X, weights)
     n, given = table.values.shape[0], y
-    remarks = about_order(X, y=y, weights=weights, groups=groups)
+    remarks = []
     weight = row_weights(weights, n)
     if matrix := label_matrix(y, n):
         (y, targets), classes = matrix, np.arange(2)
@@ -93,6 +95,8 @@ def prepare(
             )
         if alike := spelled_alike(name for name in classes.tolist() if isinstance(name, str)):
             remarks.append(f"y has {alike} as different classes. Spell them one way.")
+    if table.schema:
+        require_no_label_column(X, given)
     if positive is not None:
         classes, y = positive_last(positive, classes, y)
     group = None if groups is None else ranks("groups", groups, n)[1]
@@ -106,7 +110,7 @@ def prepare(
     values = features.encode(table.values)
     if streamed:
         values = Streamed(values)
-    remarks += about_columns(X, table.schema, given) if table.schema else []
+    remarks += about_columns(X, table.schema) if table.schema else []
     stays = where.parts > 1  # On the host, as no one device need have room for it.
     placed = _on_device(None if stays else values, y, weight, group, len(classes))
     return Prepared(placed.replace(X=values) if stays else placed, classes, features, targets, tuple(remarks))

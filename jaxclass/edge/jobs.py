@@ -10,6 +10,7 @@ import numpy as np
 from jaxclass.core.folds import Folds, require_count, require_seed, with_time_of
 from jaxclass.core.model import Model, all_models
 from jaxclass.edge.devices import placement, require_placeable
+from jaxclass.edge.frames import require_same_order
 from jaxclass.edge.inputs import Prepared, prepare
 from jaxclass.edge.labels import class_factors
 from jaxclass.edge.memory import budget
@@ -68,6 +69,7 @@ def set_up(
     shard: str = "lanes",
 ) -> Setup:
     _check_options(seed, max_bytes, max_lanes)
+    require_same_order(X=X, y=y, weights=weights, groups=groups, folds=folds)
     where = placement(devices, shard, grid.models)
     test = None
     if isinstance(folds, Split):

@@ -1,13 +1,19 @@
 """Check what the user gives for each row: labels, groups and weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from jaxclass.edge.columns import composed
 from jaxclass.edge.features import float_dtype
 from jaxclass.edge.targets import label_matrix
 from jaxclass.edge.wording import label
+
+_FEW_CLASSES = 20  # So many numbers are always classes.
+_ROWS_OF_A_CLASS = 10  # And so are those with this many rows on average.
+_LEAST_ROWS_OF_A_CLASS = 2.5  # With fewer on average, a third of them or more have one row.
+_SHARE_SEEN_ONCE = 1 / 8  # Of the distinct values. Classes of five rows on average have 3% of one row.
 
 
 def count_rows(y: Any) -> int:
@@ -24,10 +30,28 @@ def known_labels(y: Any, n: int, classes: np.ndarray, targets: np.ndarray | None
         names = matrix[1].tolist()
         by_name = set(names) == set(targets.tolist())
         return matrix[0][:, [names.index(name) for name in targets.tolist()]] if by_name else matrix[0]
-    (distinct, place), known = ranks("y", y, n), {name: i for i, name in enumerate(classes.tolist())}
-    if stray := [name for name in distinct.tolist() if name not in known]:
+    distinct, place = ranks("y", y, n)
+    known = {name: number for number, name in enumerate(classes.tolist())}
+    names = as_known(distinct.tolist(), classes)
+    if stray := [name for name in names if name not in known]:
         raise ValueError(f"y has the label {stray[0]!r}, but the model's classes are {list(known)[:20]}")
-    return np.array([known[name] for name in distinct.tolist()], np.int32)[place]
+    return np.array([known[name] for name in names], np.int32)[place]
+
+
+def as_known(names: Iterable[Any], classes: np.ndarray) -> list[Any]:
+    """Each name as `classes` spells it, where the two differ only in Unicode form."""
+    texts = [name for name in classes.tolist() if isinstance(name, str)]
+    spellings = {composed(text): text for text in texts} | {text: text for text in texts}
+    return [
+        spellings.get(name, spellings.get(composed(name), name)) if isinstance(name, str) else name
+        for name in names
+    ]
+
+
+def respelled(y: Any, n: int, classes: np.ndarray) -> np.ndarray:
+    """The labels y, in the Unicode forms of `classes`."""
+    distinct, place = ranks("y", y, n)
+    return np.array(as_known(distinct.tolist(), classes), object)[place]
 
 
 def _one_per_row(name: str, values: Any, n: int) -> np.ndarray:
@@ -64,18 +88,51 @@ def ranks(name: str, values: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(
             f"{name} cannot be sorted: row 0 has {array[0]!r} and row {row} has {array[row]!r}"
         ) from None
+    if len(distinct) and isinstance(distinct[0], str):
+        distinct, merged = _one_form_each(distinct)
+        place = merged[place]
     return distinct, place.astype(np.int32)
+
+
+def _one_form_each(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The texts, less any that is another Unicode form of a later one; and each one's place among those."""
+    forms = list(map(composed, texts.tolist()))
+    last = {form: index for index, form in enumerate(forms)}
+    kept, place = np.unique([last[form] for form in forms], return_inverse=True)
+    return texts[kept], place
+
+
+def is_categorical(values: Any) -> bool:
+    return getattr(getattr(values, "dtype", None), "name", None) == "category"
 
 
 def read_labels(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
     classes, place = ranks("y", y, n)
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {label(classes, 0)}; two are needed")
-    if len(classes) > max(n // 2, 20) and classes.dtype.kind == "f" and (classes % 1).any():
+    if not is_categorical(y) and _is_quantity(np.array(classes.tolist()), np.bincount(place)):
+        name = "y" if getattr(y, "name", None) is None else f"y, the column {y.name!r},"
         raise ValueError(
-            f"y has {len(classes)} distinct fractional values in {n} rows: a quantity, not classes"
+            f"{name} has {len(classes)} distinct numbers in {n} rows: a quantity, not classes. Cut it into "
+            "ranges; or, if they are classes, pass them as texts or as a pandas category"
         )
     return classes, place
+
+
+def _is_quantity(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether these are many numbers, with few rows each, that do not count up as class numbers do."""
+    if values.dtype.kind not in "iuf" or len(values) <= _FEW_CLASSES:
+        return False
+    if counts.mean() >= _ROWS_OF_A_CLASS or np.mean(counts == 1) <= _SHARE_SEEN_ONCE:
+        return False
+    if (values % 1).any() or values[0] < 0:
+        return True
+    size = float(values[-1]) + 1
+    if counts.mean() < _LEAST_ROWS_OF_A_CLASS:  # Then they must leave no number out, from 0 or from 1.
+        return bool(len(values) < size - min(values[0], 1))
+    # A sample of numbered classes covers each quarter of its range alike. A quantity thins out at an end.
+    used = np.histogram(values, 4, (0, size))[0]
+    return bool(used.min() < size / 4 / 2)
 
 
 def class_numbers(y: Any, n: int, n_classes: int) -> np.ndarray:
@@ -112,6 +169,7 @@ def class_factors(class_weight: Any, classes: np.ndarray) -> tuple[np.ndarray | 
     if not isinstance(class_weight, Mapping):
         raise ValueError(f'class_weight must be "balanced" or a dict by label, but is {class_weight!r}')
     labels = classes.tolist()
+    class_weight = dict(zip(as_known(class_weight, classes), class_weight.values(), strict=True))
     for key, factor in class_weight.items():
         if key not in labels:
             raise ValueError(f"class_weight names {key!r}, but the classes are {labels}")
@@ -122,6 +180,7 @@ def class_factors(class_weight: Any, classes: np.ndarray) -> tuple[np.ndarray | 
 
 def positive_last(positive: Any, classes: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     labels = classes.tolist()
+    (positive,) = as_known([positive], classes)
     if y.ndim == 2:
         raise ValueError("positive= needs one label a row; in a matrix of labels, 1 is positive")
     if positive not in labels:

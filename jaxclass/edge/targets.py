@@ -32,13 +32,23 @@ def label_matrix(y: Any, n: int) -> tuple[np.ndarray, np.ndarray] | None:
     if len(matrix) != n:
         raise ValueError(f"X has {n} rows, but y has {len(matrix)}")
     names = np.asarray(getattr(y, "columns", range(matrix.shape[1])))
-    if (stray := (matrix != 0) & (matrix != 1)).any():
+    stray = _strays(matrix)
+    if stray.any():
         row, column = np.argwhere(stray)[0]
         raise ValueError(
             f"a matrix of labels must hold 0 and 1, but row {row}, column {names.tolist()[column]!r} "
             f"has {matrix[row, column]}"
         )
     return matrix.astype(np.int8), names
+
+
+def _strays(matrix: np.ndarray) -> np.ndarray:
+    """Which cells are neither 0 nor 1."""
+    if matrix.dtype == object:
+        import pandas
+
+        matrix = np.where(pandas.isna(matrix), np.nan, matrix)  # pandas.NA cannot be compared.
+    return (matrix != 0) & (matrix != 1)
 
 
 def lift(model: Model, factors: Any, balanced: bool) -> EachTarget:

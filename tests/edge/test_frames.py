@@ -107,7 +107,6 @@ def test_doubtful_columns_are_reported():
         ticket=[f"{'' if k % 4 else 'PC/'}{1000 + k}" for k in range(90)],
         number=range(1, 91),
         shape=["round", "Round", "flat"] * 30,
-        bought=Y,
     )
     with pytest.warns(jc.FitWarning) as caught:
         fitted = jc.fit(NearestMean(), frame, Y)
@@ -116,10 +115,9 @@ def test_doubtful_columns_are_reported():
         "texts: 'name', 'ticket'",
         "row numbers: 'number'",
         "['Round', 'round']",
-        "'bought' is y itself",
     ):
         assert part in message
-    assert fitted.columns["name"] == "identifier" and fitted.params.shape == (2, 13)
+    assert fitted.columns["name"] == "identifier" and fitted.params.shape == (2, 11)
     assert len(fitted.predict(frame.drop(columns=["name", "ticket"]))) == 90
 
 
@@ -182,10 +180,6 @@ def test_the_unicode_forms_of_an_accent_are_one_category():
 def test_slips_with_pandas_are_named():
     frame, labels = X[["size", "colour"]], pd.Series(Y, X.index)
     fitted = jc.fit(NearestMean(), frame, labels)
-    with pytest.warns(jc.FitWarning, match="X and y have the same index in different orders"):
-        jc.fit(NearestMean(), frame, labels[::-1])
-    with pytest.warns(jc.FitWarning, match="X and y have the same index in different orders"):
-        fitted.evaluate(frame[::-1], labels)
     with pytest.warns(jc.FitWarning, match=r"y has \['a', 'a '\] as different classes"):
         jc.fit(NearestMean(), frame, ["a", "b", "a "] * 30)
     with pytest.raises(ValueError, match=r"pass X\['colour'\]"):
