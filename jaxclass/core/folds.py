@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
 from jaxclass.core.data import Data, Timeline
+from jaxclass.core.group_balance import balanced_on_host, balanced_under_jit
 
 ALWAYS_TRAINS = -1
 UNUSED = -2
@@ -127,8 +128,14 @@ def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) 
     if xp is np and (available := len(np.unique(unit[live]))) < count:
         noun = "rows" if data.group is None else "groups"
         raise ValueError(f"{count} folds need {count} {noun} of positive weight, but there are {available}")
-    y, size = strata(xp, xp.asarray(data.y), None if data.group is None else unit, live, data.n_classes)
-    live = live if data.group is None else size > 0
+    own_class, classes = row_classes(xp, xp.asarray(data.y), live, data.n_classes)
+    if data.group is None:
+        y = own_class
+        size = xp.ones(len(y))
+    else:
+        y, size = _describe_groups(xp, unit, own_class, live, classes)
+    dealt = live if data.group is None else size > 0
+    mixed = (live & (y != own_class)).any()
 
     ids = []
     for repeat in range(repeats):
@@ -136,9 +143,15 @@ def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) 
         luck = _scramble(_scramble(unit.astype("uint32")) + salt)
         # Dealing large groups first evens out the folds; the noise lets the seed matter.
         rough_size = size.astype("float32") * (256 + (luck >> 24)).astype("float32")
-        order = xp.lexsort((luck, -rough_size, y, ~live))
+        order = xp.lexsort((luck, -rough_size, y, ~dealt))
         rank = xp.cumsum(xp.diff(unit[order], prepend=unit[order][:1]) != 0)
-        ids.append(repeat * count + rank[xp.argsort(order)] % count)
+        fold = rank[xp.argsort(order)] % count
+        if xp is np and mixed:
+            fold = balanced_on_host(unit, own_class, live, luck, count)
+        elif xp is jnp and data.group is not None:
+            balanced = balanced_under_jit(unit, own_class, live & mixed, luck, count, classes)
+            fold = jnp.where(mixed, balanced, fold)
+        ids.append(repeat * count + fold)
     return jax.device_put(
         Folds(xp.stack(ids).astype("int32"), xp.arange(repeats, dtype="int32").repeat(count))
     )
@@ -149,11 +162,9 @@ def seed_of(key: Array) -> Array:
     return jax.random.key_data(key).sum(dtype=jnp.uint32)
 
 
-def strata(xp: Any, y: Any, group: Any, live: Any, n_classes: int) -> tuple[Any, Any]:
-    """For each row: the class by which it is spread, and the size of the unit that it moves with."""
-    if y.ndim == 2:
-        y, n_classes = _rarest_target(xp, y > 0, live), y.shape[1] + 1
-    return (y, xp.ones(len(y))) if group is None else _describe_groups(xp, group, y, live, n_classes)
+def row_classes(xp: Any, y: Any, live: Any, n_classes: int) -> tuple[Any, int]:
+    """The class by which each row is spread, and how many such classes there are."""
+    return (y, n_classes) if y.ndim == 1 else (_rarest_target(xp, y > 0, live), y.shape[1] + 1)
 
 
 def _rarest_target(xp: Any, y: Any, live: Any) -> Any:

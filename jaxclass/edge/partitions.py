@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxclass.core.data import Timeline
-from jaxclass.core.folds import Folds, forward_ids, require_count, require_seed, strata
+from jaxclass.core.folds import Folds, forward_ids, require_count, require_seed, row_classes
+from jaxclass.core.group_balance import class_counts
+from jaxclass.edge.frames import require_same_order
 from jaxclass.edge.labels import count_rows, ranks
 from jaxclass.edge.targets import label_matrix
 from jaxclass.edge.times import time_ranks
@@ -28,6 +30,7 @@ def split(
     [14, 3, 3]
     """
     require_seed(seed)
+    require_same_order(y=y, groups=groups)
     parts = np.asarray(shares)
     if (
         parts.shape != (3,)
@@ -53,10 +56,14 @@ def split(
 def places(y: np.ndarray, group: np.ndarray | None, live: np.ndarray, seed: int) -> np.ndarray:
     """Each row's place, from 0 to 1, in a shuffle of which every stretch is stratified. Others get inf.
 
-    A group's rows share the place of its middle.
+    A group's rows share the place of its middle. It counts as the class of which it has the largest share.
     """
     rows, result = np.flatnonzero(live), np.full(len(y), np.inf)
-    kind = strata(np, y, group, live, int(y.max()) + 1)[0][rows]
+    kind = row_classes(np, y, live, int(y.max()) + 1)[0]
+    if group is not None:
+        place, counts = class_counts(group, kind, live)
+        kind = np.argmax(counts / np.maximum(counts.sum(0), 1), 1)[place]
+    kind = kind[rows]
     _, first, unit, size = np.unique(rows if group is None else group[rows], True, True, True)
 
     def middles(order: np.ndarray) -> np.ndarray:

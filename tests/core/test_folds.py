@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from sklearn.model_selection import StratifiedGroupKFold
 
 import jaxclass as jc
 
@@ -52,7 +53,7 @@ def test_two_rows_share_a_fold_as_often_as_chance_has_it():
     np.testing.assert_allclose(together, 4 / 19, atol=0.06)
 
 
-@pytest.mark.parametrize("groups", [None, np.arange(30) // 3])
+@pytest.mark.parametrize("groups", [None, np.arange(30) // 3, np.arange(30) % 10])
 def test_jit_deals_the_same_folds(groups):
     data = make(np.arange(30) % 2, groups=groups)
     compiled = jax.jit(lambda data, seed: jc.kfold(data, 3, seed))(data, 7)
@@ -72,3 +73,31 @@ def test_rows_of_weight_0_do_not_move_the_others():
 def test_bad_arguments(count, seed, message):
     with pytest.raises(ValueError, match=message):
         jc.kfold(make(np.arange(6) % 2), count, seed)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_groups_of_opposite_mixes_are_paired(seed):
+    groups = np.arange(200) // 20
+    y = (np.arange(200) % 20 < np.where(groups < 5, 2, 18)).astype(int)
+    ids = np.asarray(jc.kfold(make(y, groups=groups), 5, seed).ids[0])
+    assert np.bincount(ids, y).tolist() == [20] * 5
+    assert np.bincount(ids).tolist() == [40] * 5
+
+
+def test_mixed_groups_are_spread_as_well_as_by_scikit_learn():
+    def unevenness(ids, y):
+        counts = np.bincount(3 * ids + y, minlength=15).reshape(5, 3)
+        return np.std(counts / counts.sum(0), 0).mean()
+
+    ours = []
+    theirs = []
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        groups = np.arange(20).repeat(random.integers(3, 40, 20))
+        y = random.multinomial(1, random.dirichlet([0.5] * 3, 20)[groups]).argmax(1)
+        ours.append(unevenness(np.asarray(jc.kfold(make(y, groups=groups), 5, seed).ids[0]), y))
+        ids = np.zeros_like(y)
+        for fold, (_, rows) in enumerate(StratifiedGroupKFold(5).split(y, y, groups)):
+            ids[rows] = fold
+        theirs.append(unevenness(ids, y))
+    assert np.mean(ours) < 1.25 * np.mean(theirs)
