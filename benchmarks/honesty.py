@@ -117,6 +117,10 @@ def rejections(kind: str, repeats: int = 1000) -> float:
         X, y, groups = gaussians(random, 60, np.zeros(5), 3 if "groups" in kind else 1)
         if kind == "mixed groups":  # X and y both depend on the group, but not on each other within it.
             X, y = X + y[:, None], (random.random(60) < 0.25 + 0.5 * y).astype(int)
+        if kind == "nearly pure groups":  # Of unequal sizes, and only positive ones have stray labels.
+            groups = random.integers(12, size=60)
+            X = X + random.normal(size=(12, 5))[groups]
+            y = (groups % 2 == 1) & (random.random(60) > 0.1)
         if kind == "five targets":
             y = random.random((60, 5)) < np.linspace(0.3, 0.5, 5)
         return {"rejects": np.min(jc.permutation_test(model, X, y, 99, seed=seed, groups=groups).p) <= 0.05}
@@ -125,9 +129,8 @@ def rejections(kind: str, repeats: int = 1000) -> float:
 
 
 def permutations() -> dict[str, float]:
-    return {
-        kind: rejections(kind) for kind in ("stratified", "nested", "groups", "mixed groups", "five targets")
-    }
+    kinds = "stratified", "nested", "groups", "nearly pure groups", "mixed groups", "five targets"
+    return {kind: rejections(kind) for kind in kinds}
 
 
 def conformal(repeats: int = 200) -> dict[str, float]:

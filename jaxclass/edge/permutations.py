@@ -71,9 +71,9 @@ def permutation_test(
 ) -> PermutationTest:
     """Cross-validate, and choose the best candidate, again for each of many shuffles of the labels.
 
-    Labels move within each fold, which keeps stratified folds so. They move between groups if each group
-    has one label, and otherwise within groups. Pass `tuned(grid)` for a nested score. The other arguments
-    are as in `cross_validate`.
+    Labels move within each fold, which keeps stratified folds so. They move between groups if nearly all
+    rows of each group agree, and otherwise within groups. Pass `tuned(grid)` for a nested score.
+    The other arguments are as in `cross_validate`.
 
     >>> import jaxclass as jc
     >>> from sklearn.datasets import load_iris

@@ -23,6 +23,7 @@ class Averaged:
     members: int = static()
 
     random = True
+    _only_applies = True
 
     @property
     def draws_batches(self) -> bool:

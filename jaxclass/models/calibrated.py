@@ -39,6 +39,7 @@ class Calibrated:
     folds: int = static()
 
     random = True
+    _only_applies = True
 
     @jax.jit
     def fit(self, data: Data, key: Array) -> tuple[Calibration, Info]:

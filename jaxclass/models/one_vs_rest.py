@@ -16,6 +16,8 @@ class OneVsRest:
 
     base: Model
 
+    _only_applies = True
+
     def fit(self, data: Data, key: Array, start: Any = None) -> tuple[Any, Info]:
         if data.y.ndim == 2:
             raise ValueError("for a matrix of labels, use jc.each_target(model), not one_vs_rest(model)")

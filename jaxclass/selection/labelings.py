@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxclass.core.chain import Chain
 from jaxclass.core.data import Data, weigh_classes
 from jaxclass.core.model import Info, Model, Tiling, all_models, is_model, model, static
 from jaxclass.core.views import as_array, as_view, is_sparse, multiply
@@ -78,17 +79,26 @@ class EachLabeling:
 
 
 def for_relabeling(tree: Any) -> Any:
-    """The model, made to share more between labelings: the span of a wide X, and `tuned`'s inner folds."""
+    """The model, made to share more between labelings: the span of a wide X, and `tuned`'s inner folds.
 
-    def convert(node: Any) -> Any:
+    `InSpan` has other parameters than its base, so it goes only into wrappers that never read them. Those
+    say so with `_only_applies = True`.
+    """
+
+    def convert(node: Any, spanned: bool) -> Any:
         if not is_model(node):
             return node
-        if getattr(node, "_turns_with_X", False):
+        if spanned and getattr(node, "_turns_with_X", False):
             return InSpan(node)
-        inner = jax.tree.map(convert, node, is_leaf=lambda each: each is not node and is_model(each))
+        spanned &= isinstance(node, Chain) or getattr(node, "_only_applies", False)
+        inner = jax.tree.map(
+            lambda each: convert(each, spanned),
+            node,
+            is_leaf=lambda each: each is not node and is_model(each),
+        )
         return dataclasses.replace(inner, stratified=False) if isinstance(inner, Tuned) else inner
 
-    return convert(tree)
+    return convert(tree, True)
 
 
 def sweep(

@@ -87,6 +87,7 @@ class Tuned:
     stratified: bool = static(True)
 
     random = True
+    _only_applies = True
 
     def __repr__(self) -> str:
         return f"Tuned({self.grid!r})"

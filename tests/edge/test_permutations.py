@@ -80,3 +80,37 @@ def test_many_targets_are_corrected_together():
 def test_bad_arguments(options, cause):
     with pytest.raises(ValueError, match=cause):
         jc.permutation_test(NearestMean(), *blobs(), **options)
+
+
+def test_a_few_stray_labels_do_not_hide_a_signal_between_groups():
+    X, y, groups = grouped(20, 10)
+    y[[0, 10, 25]] ^= 1
+    result = jc.permutation_test(Spy(), X, y, 99, groups=groups)
+    assert result.score == pytest.approx(0.015)
+    assert result.p == 0.01
+
+
+def test_groups_hand_on_their_stray_labels():
+    X, y, groups = grouped(20, 10)
+    y[[0, 10, 25]] ^= 1
+    data = jc.data(X, y, groups=groups)
+    moved = y[Shuffler(data, jc.kfold(data), blind=True).draw(np.random.default_rng(0))]
+    assert sorted(np.bincount(groups, moved)) == sorted(np.bincount(groups, y))
+    assert np.mean(moved != y) > 0.2
+
+
+def test_a_true_null_is_seldom_rejected_on_nearly_pure_groups():
+    assert honesty.rejections("nearly pure groups", repeats=60) <= 0.1
+
+
+def test_a_wrapper_that_reads_its_models_parameters_can_be_tested():
+    X, y = blobs(30, 70)
+    ids = np.arange(30) % 3
+    model = jc.feature_penalties(jc.logistic(), np.full(70, 0.5))
+    result = jc.permutation_test(model, X, y, 3, ids, metric="log_loss")
+
+    def loss(train):
+        w, b = newton(X[train], y[train], 0.5)
+        return jc.metrics.log_loss(X[~train] @ w - b, y[~train])
+
+    assert result.score == pytest.approx(np.mean([loss(ids != fold) for fold in range(3)]), abs=2e-3)
