@@ -57,6 +57,7 @@ from jaxclass.models.one_vs_rest import one_vs_rest
 from jaxclass.models.svm import hard_margin_svm, svm
 from jaxclass.models.tree import tree
 from jaxclass.selection.cv_loss import cv_loss
+from jaxclass.selection.directions import maximize, minimize
 from jaxclass.selection.grid import Grid, candidates, grid
 from jaxclass.selection.tuned import tuned
 
@@ -112,7 +113,9 @@ __all__ = [
     "load",
     "logistic",
     "losses",
+    "maximize",
     "metrics",
+    "minimize",
     "mlp",
     "model",
     "net",

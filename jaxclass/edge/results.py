@@ -1,6 +1,7 @@
 """What `cross_validate` returns."""
 
 import dataclasses
+import functools
 import operator
 import os
 from typing import TYPE_CHECKING, Any
@@ -78,6 +79,10 @@ class CrossValidation:
         """The best candidates, the honest estimate and the warnings, as `print` and notebooks show them."""
         require_count("top", top, 1)
         return summaries.of_results(self, top).text()
+
+    @functools.cached_property
+    def _verdict(self) -> list[str]:
+        return summaries.verdict(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `jaxclass.load`. It has all but X, so what it gives cannot fit again."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxclass.edge import notes
 from jaxclass.edge.wording import listed, written
+from jaxclass.selection.scoring import METRICS
 
 if TYPE_CHECKING:
     from jaxclass.edge.classifier import Classifier
@@ -57,15 +58,18 @@ def of_results(cv: "CrossValidation", top: int) -> Summary:
     title = f"Cross-validation of {len(table)} candidate{'s' * (len(table) > 1)} x {len(cv.folds)} fold"
     title += "s" * (len(cv.folds) > 1)
     title += f": the best {top} by {cv.metric}" if len(shown) < len(table) else ""
-    return Summary(title, shown, _verdict(cv), cv.notes)
+    return Summary(title, shown, cv._verdict, cv.notes)
 
 
-def _verdict(cv: "CrossValidation") -> list[str]:
-    if np.ndim(cv.best_index):
-        return [
-            "Each target has its own choice, in .best. The scores are optimistic; jc.tuned gives honest ones."
-        ]
+def verdict(cv: "CrossValidation") -> list[str]:
     lines = []
+    if cv.metric not in METRICS:
+        lines.append(f"{'Smaller' if cv._setup.metric.sign > 0 else 'Larger'} {cv.metric} is better.")
+    if np.ndim(cv.best_index):
+        lines.append(
+            "Each target has its own choice, in .best. The scores are optimistic; jc.tuned gives honest ones."
+        )
+        return lines
     if len(cv.grid) > 1:
         score = cv.scores[cv.metric][cv.best_index].mean()
         chosen = ", ".join(written(cv.best))

@@ -11,7 +11,9 @@ from jax import Array
 
 from jaxclass.functional import metrics
 from jaxclass.selection.compiling import compile_aside, host_program
+from jaxclass.selection.directions import Directed
 from jaxclass.selection.held_out import HeldOut
+from jaxclass.selection.probes import probe
 
 
 class Metric(NamedTuple):
@@ -19,6 +21,7 @@ class Metric(NamedTuple):
     function: Callable[..., Any]
     sign: int = 1  # Times the value, lower is better.
     needs_every_class: bool = False
+    ranks: bool = False  # It compares rows with one another, whose scores must be on one scale.
 
 
 METRICS = {
@@ -29,35 +32,66 @@ METRICS = {
         Metric("brier", metrics.brier),
         Metric("top5_error", metrics.top5_error),
         Metric("balanced_error", metrics.balanced_error, 1, True),
-        Metric("auc", metrics.auc, -1, True),
-        Metric("average_precision", metrics.average_precision, -1, True),
+        Metric("auc", metrics.auc, -1, True, ranks=True),
+        Metric("average_precision", metrics.average_precision, -1, True, ranks=True),
         Metric("f1", metrics.f1, -1, True),
         Metric("micro_f1", metrics.micro_f1, -1, True),
         Metric("macro_f1", metrics.macro_f1, -1, True),
     )
 }
-# These compare rows with one another, which is fair only among the scores of one fit.
+
+
 RANKINGS = METRICS["auc"], METRICS["average_precision"]
 
 
 def as_metric(metric: Any, shape: tuple[int, ...]) -> Metric:
-    """A metric by its name or function. The user's own function is a loss: lower is better."""
-    for known in METRICS.values():
-        if metric in (known.name, known.function):
-            return known
-    if not callable(metric):
-        raise ValueError(f"metric must be one of {', '.join(METRICS)}, or a function, but is {metric!r}")
-    name = getattr(metric, "__name__", "metric")
-    form = f"the metric {name} must be a JAX function of (scores, y, weight) that gives one number"
-    try:
-        value = jax.eval_shape(
-            metric, np.zeros((8, *shape)), np.zeros((8, *shape[:-1]), np.int32), np.ones(8)
+    """A metric by its name or function, for scores of `shape` a row.
+
+    A function's direction is the one in which it rewards perfect scores. If that is not evident, it is the
+    one that was given, and by default lower is better.
+    """
+    require_metric(metric)
+    function = metric.function if isinstance(metric, Directed) else metric
+    given = metric.sign if isinstance(metric, Directed) else None
+    found = next((known for known in METRICS.values() if function in (known.name, known.function)), None)
+    if found is None:
+        name = getattr(function, "__name__", "metric")
+        _require_one_number(function, name, shape)
+        probed = probe(function, shape)
+        sign = probed.sign() or given or 1
+        found = Metric(f"my_{name}" if name in METRICS else name, function, sign, ranks=probed.ranks())
+    if given not in (None, found.sign):
+        asked = "maximize" if found.sign > 0 else "minimize"
+        evident = "minimize" if found.sign > 0 else "maximize"
+        raise ValueError(
+            f"jc.{asked}({found.name}) would choose the worst candidate, as perfect scores would lose to "
+            f"wrong and to random ones; use jc.{evident}"
         )
-    except (TypeError, IndexError) as problem:
+    return found
+
+
+def require_metric(metric: Any) -> None:
+    """Refuse what can be no metric, whatever the data."""
+    if not callable(metric) and not (isinstance(metric, str) and metric in METRICS):
+        raise ValueError(f"metric must be one of {', '.join(METRICS)}, or a function, but is {metric!r}")
+    function = metric.function if isinstance(metric, Directed) else metric
+    function = function.func if isinstance(function, functools.partial) else function
+    if str(getattr(function, "__module__", "")).startswith("sklearn."):
+        raise TypeError(
+            f"metric is {getattr(function, '__name__', function)}, a scorer or metric of scikit-learn, which "
+            f"cannot be compiled; use one of {', '.join(METRICS)}, or a JAX function of (scores, y, weight)"
+        )
+
+
+def _require_one_number(function: Callable[..., Array], name: str, shape: tuple[int, ...]) -> None:
+    form = f"the metric {name} must be a JAX function of (scores, y, weight) that gives one number"
+    rows = np.zeros((8, *shape)), np.zeros((8, *shape[:-1]), np.int32), np.ones(8)
+    try:
+        value = jax.eval_shape(function, *rows)
+    except (TypeError, IndexError, AttributeError, ValueError) as problem:
         raise TypeError(form) from problem
     if getattr(value, "shape", None) != ():
         raise TypeError(form)
-    return Metric(f"my_{name}" if name in METRICS else name, metric)
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from jaxclass.selection.choice import RULES, Simplicity, over_measured_folds, pi
 from jaxclass.selection.families import Family, families
 from jaxclass.selection.grid import Grid, as_grid
 from jaxclass.selection.programs import class_scores, fit_checked, score_shape
-from jaxclass.selection.scoring import as_metric, measure_one
+from jaxclass.selection.scoring import as_metric, measure_one, require_metric
 
 
 class Choice(NamedTuple):
@@ -202,8 +202,7 @@ def tuned(grid: Grid, folds: int | Folds = 5, *, metric: Any = "error", rule: st
     """
     grid = as_grid(grid, "tuned()")
     one_of("rule", rule, RULES)
-    if not callable(metric):
-        as_metric(metric, ())
+    require_metric(metric)
     if not isinstance(folds, Folds):
         require_count("folds of tuned(), unless they are Folds,", folds, 2)
     given, count = (folds, None) if isinstance(folds, Folds) else (None, int(folds))

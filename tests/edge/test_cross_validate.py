@@ -168,7 +168,7 @@ def test_metrics_where_more_is_better_and_the_users_own():
         return 1 - jc.metrics.error(scores, y, weight)
 
     cv = jc.cross_validate(grid, *TEN, metric=accuracy)
-    assert cv.best["slope"] == -1
+    assert cv.best["slope"] == 1
     assert cv.scores["accuracy"].tolist() == [[0, 0], [1, 1]]
 
 

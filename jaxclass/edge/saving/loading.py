@@ -25,7 +25,7 @@ from jaxclass.selection.grid import Grid
 from jaxclass.selection.held_out import held_out
 from jaxclass.selection.job import Job, Outcome
 from jaxclass.selection.programs import score_shape
-from jaxclass.selection.scoring import as_metric
+from jaxclass.selection.scoring import METRICS, as_metric
 
 
 def load(path: str | os.PathLike[str], model: Any = None) -> Any:
@@ -92,7 +92,10 @@ def _results(model: Grid, **saved: Any) -> CrossValidation:
     # A flag that the file lacks has its default, once for all fits.
     info = jax.tree.map(lambda flag: np.broadcast_to(flag, saved["info"].failed.shape), saved["info"])
     data = Data(np.zeros((len(rows["y"]), 1)), **rows, n_classes=len(classes))
-    table, metric = held_out(data, saved["folds"]), as_metric(saved["metric"], score_shape(data))
+    table = held_out(data, saved["folds"])
+    metric = as_metric(saved["metric"], score_shape(data))
+    if metric.name not in METRICS:  # The direction by which it chose.
+        metric = metric._replace(sign=saved.get("sign", 1))
     job = Job(data, saved["folds"], table, saved["seed"], None, False, 0, False, None)
     prepared = Prepared(data, classes, saved["features"], saved["targets"], saved["remarks"])
     setup = Setup(

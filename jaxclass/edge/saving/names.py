@@ -38,6 +38,7 @@ _CLASSES = {
     "nets.modules": "Builder Frozen Net Weights",
     "nets.perceptron": "Layer MLP",
     "selection.choice": "Simplicity",
+    "selection.directions": "Directed",
     "selection.grid": "Candidate Grid",
     "selection.tuned": "Choice Stack Tuned _Aside",
 }

@@ -48,6 +48,7 @@ def save_results(cv: "CrossValidation", path: str | os.PathLike[str]) -> None:
         "remarks": remarks,
         "pooled": setup.pooled,
         "rule": setup.rule,
+        "sign": setup.metric.sign,
         "seed": np.asarray(job.seed).item(),
     }
     metric = setup.metric.name if setup.metric.name in METRICS else setup.metric.function
