@@ -15,15 +15,17 @@ from jaxclass.edge.fingerprints import fingerprint, require_same_on_every_host
 from jaxclass.edge.inputs import read_table
 from jaxclass.edge.jobs import Setup, set_up
 from jaxclass.edge.outcomes import Outcomes, Runner, tile_outcomes
+from jaxclass.edge.rankings import Leveller, Rankings
 from jaxclass.edge.results import CrossValidation
 from jaxclass.edge.scores import Scores
 from jaxclass.edge.targets import choose_for_each, lift
 from jaxclass.edge.tidying import tidied
-from jaxclass.selection.approximate import approximate_outcomes
+from jaxclass.selection.approximate import approximate_levels, approximate_outcomes
 from jaxclass.selection.choice import choose, simplicity
 from jaxclass.selection.families import families
 from jaxclass.selection.grid import Grid, as_grid
 from jaxclass.selection.job import Outcome, Store
+from jaxclass.selection.pooling import fold_levels
 from jaxclass.selection.scoring import Metric
 
 
@@ -68,7 +70,8 @@ def cross_validate(
         repeats: Deal the folds this many times.
         metric: What to choose by: "error", "log_loss", "brier", "top5_error", "balanced_error",
             "auc", "average_precision", "f1", "micro_f1", "macro_f1", or a JAX function of
-            `(scores, y, weight)` to minimize.
+            `(scores, y, weight)`. It is minimized unless perfect scores give it a larger value than wrong
+            and random ones; `maximize` and `minimize` say which.
         pooled: Measure all held-out rows of a repeat together, not fold by fold. By default only
             leave-one-out is pooled, for the metrics that one row cannot give.
         rule: "best" takes the best mean. "one_se" takes the simplest model within one standard error.
@@ -142,7 +145,7 @@ def approximate_loo(
     setup = set_up(grid, X, y, "loo", 0, **options, metric=metric, rule=rule)
     if setup.prepared.targets is not None:
         raise ValueError('approximate_loo() takes one label a row; use cross_validate(..., folds="loo")')
-    cv = run(setup, progress, runner=approximate_outcomes)
+    cv = run(setup, progress, runner=approximate_outcomes, leveller=approximate_levels)
     notes.warn(cv.notes)
     return cv
 
@@ -154,11 +157,13 @@ def run(
     *,
     choosing: bool = True,
     runner: Runner = tile_outcomes,
+    leveller: Leveller = fold_levels,
     store: Store | None = None,
 ) -> CrossValidation:
     """Fit and choose, leaving the remarks for the caller to give. Unless `choosing`, all fits may fail."""
     outcomes = Outcomes(setup.job, runnable(setup, per_target), runner)
-    return judge(setup, outcomes, outcomes.run(progress, store), per_target, choosing)
+    rankings = Rankings(outcomes, leveller, {})
+    return judge(setup, outcomes, rankings, outcomes.run(progress, store), per_target, choosing)
 
 
 def runnable(setup: Setup, per_target: bool) -> list[Model]:
@@ -177,12 +182,17 @@ def runnable(setup: Setup, per_target: bool) -> list[Model]:
 
 
 def judge(
-    setup: Setup, outcomes: Outcomes, each: Iterable[Outcome], per_target: bool, choosing: bool = True
+    setup: Setup,
+    outcomes: Outcomes,
+    rankings: Rankings,
+    each: Iterable[Outcome] | None,
+    per_target: bool,
+    choosing: bool = True,
 ) -> CrossValidation:
-    """Measure `each` of the outcomes as it comes, and choose."""
+    """Measure `each` of the outcomes as it comes, or else those that are kept, and choose."""
     grid, job, metric, prepared = setup.grid, setup.job, setup.metric, setup.prepared
-    scores = Scores(outcomes, len(grid), metric, setup.pooled, per_target)
-    info = _measure(outcomes, each, scores, metric)
+    scores = Scores(outcomes, rankings, len(grid), metric, setup.pooled, per_target)
+    info = _measure(outcomes, scores._each_for(metric) if each is None else each, scores, metric)
 
     losses = metric.sign * np.where(info.failed, np.nan, scores[metric.name])
     remarks, counts = [*prepared.remarks, *notes.about_fits(info, grid)], job.held_out.training_counts

@@ -58,6 +58,8 @@ def with_interval(metric: Metric, value: float, values: np.ndarray, rows: Scored
         low, high = np.clip(
             [min(low, (centre - half) / (1 + bonus)), max(high, (centre + half) / (1 + bonus))], 0, 1
         )
+    if metric.needs_every_class:  # These are shares, which pseudo-values may overstep.
+        value, low, high = np.clip([value, low, high], 0, 1)
     return Estimate(metric.name, float(value), float(min(low, value)), float(max(high, value)), level)
 
 

@@ -1,49 +1,71 @@
 """What resampling the out-of-fold scores says: the winner's real worth, and how candidates differ."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from jaxclass.edge.estimates import Estimate, percentiles, with_interval
 from jaxclass.edge.outcomes import Outcomes
+from jaxclass.edge.rankings import Rankings
 from jaxclass.selection.bootstrap import Resampled, Scored, resample, scored
 from jaxclass.selection.choice import Simplicity, pick
-from jaxclass.selection.scoring import RANKINGS, Metric
+from jaxclass.selection.held_out import HeldOut
+from jaxclass.selection.scoring import METRICS, Metric
+
+
+def ranks_across_folds(table: HeldOut, pooled: bool | None) -> bool:
+    """Rankings stay within each fold, unless they are `pooled` or a fold has one class."""
+    mixed = (table.scored_counts > 0).sum(-1) > 1
+    return bool(pooled) or not mixed.reshape(len(mixed), -1).any(1).all()
 
 
 class OutOfFold:
-    """The held-out rows of all folds together. Candidates that are not `eligible` get NaN.
-
-    Rankings stay within each fold, unless they are `pooled` or a fold has one class.
-    """
+    """The held-out rows of all folds together. Candidates that are not `eligible` get NaN."""
 
     def __init__(
-        self, outcomes: Outcomes, eligible: np.ndarray, pooled: bool | None, resamples: int, seed: int
+        self,
+        outcomes: Outcomes,
+        rankings: Rankings,
+        eligible: np.ndarray,
+        pooled: bool | None,
+        resamples: int,
+        seed: int,
     ) -> None:
-        table, group = outcomes.job.held_out, outcomes.job.data.group
-        self._outcomes, self._eligible, self._draws = outcomes, eligible, (resamples, seed)
-        self._live = live = table.weight > 0
+        table = outcomes.job.held_out
+        live = table.weight > 0
+        self._outcomes = outcomes
+        self._rankings = rankings
+        self._eligible = eligible
+        self._draws = resamples, seed
+        self._live = live
         self._classes = table.scored_counts.shape[-1]
-        self.rows: Scored = scored(table.y[live], table.weight[live], table.rows[live], group)
-        mixed = ((table.scored_counts > 0).sum(-1) > 1).reshape(len(live), -1).any(1).all()
-        self._by_fold = RANKINGS if mixed and not pooled else ()
+        self._across_folds = ranks_across_folds(table, pooled)
+        ends = [live.sum()] if self._across_folds else np.cumsum(live.sum(1))
+        self._folds = list(itertools.starmap(slice, itertools.pairwise([0, *ends])))
+        self.rows: Scored = scored(
+            table.y[live], table.weight[live], table.rows[live], outcomes.job.data.group
+        )
 
     def _resample(self, metric: Metric, each: Iterable[np.ndarray]) -> Resampled:
-        if metric not in self._by_fold:
-            return resample(metric, each, self.rows, *self._draws)
-        whole, drawn, missed = resample(metric, each, self.rows, *self._draws, self._live)
-        # Average precision runs high on the few rows of a fold that a resample misses.
-        excess = np.nansum(missed - whole, 0) / np.maximum(np.isfinite(missed).sum(0), 1)
-        return Resampled(whole, drawn, np.clip(missed - excess, 0, 1))
+        whole, drawn, missed = resample(metric, each, self.rows, *self._draws, self._folds)
+        if metric.name not in METRICS:
+            # It may run high or low on the few rows that a resample misses, as when they lack a class.
+            finite = np.isfinite(missed) & np.isfinite(whole)
+            excess = np.subtract(missed, whole, np.zeros_like(missed), where=finite)
+            missed = missed - excess.sum(0) / np.maximum(finite.sum(0), 1)
+        return Resampled(whole, drawn, missed)
 
     def _resampled(self, metric: Metric) -> Resampled:
+        # A user's function is given the rows of all folds at once.
+        together = metric.ranks and (self._across_folds or metric.name not in METRICS)
         order = []
 
         def each() -> Iterator[np.ndarray]:
-            for outcome in self._outcomes:
+            for outcome in self._rankings if together else self._outcomes:
                 if self._eligible[outcome.candidate]:
                     order.append(outcome.candidate)
-                    yield outcome.scores[self._live]
+                    yield (self._rankings.scores(outcome) if together else outcome.scores)[self._live]
 
         def in_grid_order(values: np.ndarray) -> np.ndarray:
             result = np.full((*values.shape[:-1], len(self._eligible)), np.nan)
@@ -59,9 +81,8 @@ class OutOfFold:
         choosing = self._resampled(chooser)
         missed = (choosing if metric == chooser else self._resampled(metric)).missed
         winners = pick(chooser.sign * choosing.drawn, margins, simple)
-        values = (
-            missed[np.arange(len(winners)), winners] + 0 * choosing.drawn[np.arange(len(winners)), winners]
-        )
+        chosen = np.arange(len(winners)), winners
+        values = np.where(np.isfinite(choosing.drawn[chosen]), missed[chosen], np.nan)
         percentiles(values, level, metric)
         return with_interval(metric, np.nanmean(values), values, self.rows, level)
 

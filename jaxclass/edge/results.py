@@ -30,6 +30,7 @@ from jaxclass.edge.wording import written
 from jaxclass.selection.bootstrap import scored
 from jaxclass.selection.choice import margins, simplicity, standard_error
 from jaxclass.selection.grid import Grid
+from jaxclass.selection.pooling import at_one_level
 from jaxclass.selection.programs import score_shape, training_score
 from jaxclass.selection.scoring import Metric, as_metric
 
@@ -93,7 +94,7 @@ class CrossValidation:
         from jaxclass.edge.cross_validate import judge
 
         setup = self._setup.judged_by(self._metric(metric), rule or self._setup.rule)
-        cv = judge(setup, self._outcomes, self._outcomes, np.ndim(self.best_index) > 0)
+        cv = judge(setup, self._outcomes, self.scores._rankings, None, np.ndim(self.best_index) > 0)
         notes.warn([note for note in cv.notes if note not in self.notes])
         return cv
 
@@ -248,7 +249,8 @@ class CrossValidation:
         return self.best_index
 
     def _out_of_fold(self, resamples: int, seed: int) -> OutOfFold:
-        return OutOfFold(self._outcomes, ~self.failed.any(1), self._setup.pooled, resamples, seed)
+        eligible = ~self.failed.any(1)
+        return OutOfFold(self._outcomes, self.scores._rankings, eligible, self._setup.pooled, resamples, seed)
 
     def estimate(
         self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
@@ -355,7 +357,10 @@ class CrossValidation:
 
     def plot_roc(self, *, ax: Any = None) -> "Axes":
         """`Classifier.plot_roc` of the winner's out-of-fold scores."""
-        return predictions.roc(*self._held_out("plot_roc"), self.classes, ax)
+        _, y, weight = self._held_out("plot_roc")
+        levels = self.scores._rankings.levels_of(self.best_index)
+        scores = at_one_level(self._outcomes.scores(self.best_index), levels)
+        return predictions.roc(scores[self._outcomes.job.held_out.weight > 0], y, weight, self.classes, ax)
 
     def plot_reliability(self, *, bins: int = 10, ax: Any = None) -> "Axes":
         """`Classifier.plot_reliability` of the winner's out-of-fold scores."""

@@ -1,10 +1,12 @@
 """`cv.scores`: every metric of every lane, each worked out when it is first asked for."""
 
-from collections.abc import Iterator, Mapping
+import collections
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from jaxclass.edge.outcomes import Outcomes
+from jaxclass.edge.rankings import Rankings
 from jaxclass.edge.wording import label
 from jaxclass.selection.held_out import HeldOut
 from jaxclass.selection.job import Outcome
@@ -18,9 +20,16 @@ class Scores(Mapping[str, np.ndarray]):
     """
 
     def __init__(
-        self, outcomes: Outcomes, count: int, metric: Metric, pooled: bool | None, per_target: bool
+        self,
+        outcomes: Outcomes,
+        rankings: Rankings,
+        count: int,
+        metric: Metric,
+        pooled: bool | None,
+        per_target: bool,
     ) -> None:
         self._outcomes, self._table, self._pooled = outcomes, outcomes.job.held_out, pooled
+        self._rankings = rankings
         self._per_target, self._by_target = per_target, {}
         self._shape = count, len(self._table.rows)
         always = ["error", "log_loss"] + (["micro_f1", "macro_f1"] if self._table.y.ndim == 3 else [])
@@ -29,24 +38,34 @@ class Scores(Mapping[str, np.ndarray]):
         if by_fold := [metric for metric in self._first if not is_pooled(metric, self._table, pooled)]:
             prepare_to_measure(by_fold, self._table)
 
+    def _ranks_across_folds(self, metric: Metric) -> bool:
+        return metric.ranks and is_pooled(metric, self._table, self._pooled)
+
+    def _each_for(self, metric: Metric) -> Iterable[Outcome]:
+        """The outcomes, with all that it takes to measure them by this metric."""
+        return self._rankings if self._ranks_across_folds(metric) else self._outcomes
+
+    def _measure(self, metrics: list[Metric], outcome: Outcome) -> np.ndarray:
+        """`[metrics, folds]`, of metrics that are all measured in the way of the first."""
+        scores = self._rankings.scores(outcome) if self._ranks_across_folds(metrics[0]) else outcome.scores
+        return measure(metrics, scores, self._table, is_pooled(metrics[0], self._table, self._pooled))
+
     def _record(self, outcome: Outcome, into: dict[str, np.ndarray], metrics: list[Metric]) -> np.ndarray:
         failed = np.asarray(outcome.info.failed, bool) | unusable(outcome.scores, self._table)
-        for pooled in (False, True):
-            if alike := [m for m in metrics if is_pooled(m, self._table, self._pooled) == pooled]:
-                values = measure(alike, outcome.scores, self._table, pooled)
-                for metric, row in zip(alike, values, strict=True):
-                    into[metric.name][outcome.candidate] = np.where(failed, np.nan, row)
+        ways = collections.defaultdict(list)
+        for metric in metrics:
+            pooled = is_pooled(metric, self._table, self._pooled)
+            ways[pooled, self._ranks_across_folds(metric)].append(metric)
+        for alike in ways.values():
+            for metric, row in zip(alike, self._measure(alike, outcome), strict=True):
+                into[metric.name][outcome.candidate] = np.where(failed, np.nan, row)
         return failed
 
     def _add(self, outcome: Outcome) -> np.ndarray:
         """Measure a fresh outcome, and say which of its folds failed."""
         failed = self._record(outcome, self._values, self._first)
         if self._per_target:
-            pooled, metric = (
-                is_pooled(self._first[0], self._table, self._pooled),
-                for_each_target(self._first[0]),
-            )
-            self._by_target[outcome.candidate] = measure([metric], outcome.scores, self._table, pooled)[0]
+            (self._by_target[outcome.candidate],) = self._measure([for_each_target(self._first[0])], outcome)
         return failed | np.isnan(self._values[self._first[0].name][outcome.candidate])
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -54,7 +73,7 @@ class Scores(Mapping[str, np.ndarray]):
             raise KeyError(f"no metric {name!r}; there are {', '.join(METRICS | self._values)}")
         if name not in self._values:
             fresh = {name: np.full(self._shape, np.nan)}
-            for outcome in self._outcomes:
+            for outcome in self._each_for(METRICS[name]):
                 self._record(outcome, fresh, [METRICS[name]])
             self._values |= fresh
         return self._values[name]
@@ -73,10 +92,10 @@ class Scores(Mapping[str, np.ndarray]):
 
 
 def is_pooled(metric: Metric, table: HeldOut, pooled: bool | None) -> bool:
-    """Left unsaid, a metric is pooled when it needs every class and each fold holds out one row."""
-    return bool(
-        metric.needs_every_class and table.sizes(table.scored_counts).max() == 1 if pooled is None else pooled
-    )
+    """Left unsaid, a metric is pooled when one row cannot give it and each fold holds out one row."""
+    if pooled is not None:
+        return bool(pooled)
+    return (metric.needs_every_class or metric.ranks) and bool(table.sizes(table.scored_counts).max() == 1)
 
 
 def require_defined(metric: Metric, table: HeldOut, pooled: bool, classes: np.ndarray) -> None:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxclass.core.chain import Chain, up_to_last
+from jaxclass.core.chain import Chain, steps_of, up_to_last
 from jaxclass.core.data import Data, weigh_classes
 from jaxclass.core.model import Info, Model
 from jaxclass.functional.predictions import floor_absent
@@ -25,6 +25,16 @@ def approximate_outcomes(job: Job, family: Family, containing: int | None, store
         *fit, scores = jax.tree.map(np.asarray, _left_out(family.model(candidate), *inputs, job.balanced))
         params, info = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (folds, *leaf.shape)), fit)
         yield Outcome(candidate, params, info, scores)
+
+
+def approximate_levels(job: Job, model: Model, outcome: Outcome) -> np.ndarray:
+    """How leaving each row out moves all scores: as it does those of the model with no features."""
+    table = job.held_out
+    present = table.training_counts > 0
+    last, _ = steps_of(model)[-1]
+    data = job.data.replace(X=np.zeros((len(job.data.y), 1), table.weight.dtype))
+    *_, scores = _left_out(last, data, job.class_factors, table.rows, present, job.balanced)
+    return np.where(present & (present.sum(1, keepdims=True) > 1), scores[:, 0], np.nan)
 
 
 @host_program("balanced")

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxclass.selection.compiling import host_program
+from jaxclass.selection.influence import pseudo_values
 from jaxclass.selection.scoring import METRICS, Metric
 
 _BLOCK_ENTRIES = 2**22
+# More are merged at random into so many. Sums of independent units are independent too, and this many give
+# an interval's width to 2%.
+_MOST_UNITS = 2000
 
 
 class Scored(NamedTuple):
@@ -43,53 +47,109 @@ class Resampled(NamedTuple):
 
 
 def resample(
-    metric: Metric, each: Iterable[np.ndarray], rows: Scored, count: int, seed: int, folds: Any = None
+    metric: Metric,
+    each: Iterable[np.ndarray],
+    rows: Scored,
+    count: int,
+    seed: int,
+    folds: Sequence[slice] = (slice(None),),
 ) -> Resampled:
     """`each` gives one candidate's scores after another. All get the same draws.
 
-    With `folds`, a mask `[folds, width]` of the rows' places, the metric is the mean of those of the folds.
+    AUC and average precision rank the rows within each of `folds`, and take the mean.
     """
-    by_row, results = metric == METRICS.get(metric.name) and not metric.needs_every_class, []
-
-    def summed(scores: np.ndarray) -> np.ndarray:
-        losses = np.nan_to_num(_of_rows(scores, rows.y, metric.function), nan=np.nan, posinf=1e30)
-        return np.bincount(rows.unit, rows.weight * losses)
-
-    def mean_loss(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return counts @ sums.T / (counts @ np.bincount(rows.unit, rows.weight))[:, None]
-
-    mask = np.ones((1, len(rows.y)), bool) if folds is None else folds
-    place = np.maximum(mask.cumsum() - 1, 0).reshape(mask.shape)
-
-    def any_metric(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        weights = counts.astype(rows.weight.dtype)[:, rows.unit[place]] * (rows.weight[place] * mask)
-        values = np.asarray(_under_weights(scores[:, place], rows.y[place], weights, metric.function), float)
-        shares = np.where(np.isnan(values), 0, weights.sum(-1) / weights[0].sum(-1))
-        with np.errstate(invalid="ignore"):
-            return ((shares * np.where(shares > 0, values, 0)).sum(-1) / shares.sum(-1)).T
-
-    items, measure = (map(summed, each), mean_loss) if by_row else (iter(each), any_metric)
+    if rows.units > _MOST_UNITS:
+        merged = np.random.default_rng([seed, 1]).permutation(rows.units) % _MOST_UNITS
+        rows = rows._replace(unit=merged[rows.unit])
+    measure = _MeanLoss(metric, rows, folds) if metric.name in METRICS else _AnyMetric(metric, rows)
+    items = map(measure.summarize, each)
+    results = []
     for first in items:
         batch = np.stack([first, *itertools.islice(items, 4 * _BLOCK_ENTRIES // first.size)])
-        parts = [
-            np.split(measure(batch, counts), [1, len(counts) // 2 + 1])
-            for counts in _draws(rows, count, seed)
-        ]
-        whole, drawn, missed = (np.concatenate(side)[:count] for side in zip(*parts, strict=True))
-        results.append((whole[0], drawn, missed))
+        parts = [measure(batch, counts) for counts in _draws(rows.units, count, measure.width, seed)]
+        drawn = np.concatenate([part.drawn for part in parts])[:count]
+        missed = np.concatenate([part.missed for part in parts])[:count]
+        results.append((parts[0].whole, drawn, missed))
     return Resampled(*(np.concatenate(side, -1) for side in zip(*results, strict=True)))
 
 
-def _draws(rows: Scored, count: int, seed: int) -> Iterator[np.ndarray]:
-    """Blocks of weights on the units: all ones, then some resamples, then what each of those misses."""
-    random, units = np.random.default_rng(seed), rows.units
-    blocks = -(-count * rows.y.size // _BLOCK_ENTRIES)
+def _draws(units: int, count: int, width: int, seed: int) -> Iterator[np.ndarray]:
+    """How often each resample draws each unit, in blocks of equal size. A resample takes `width` entries."""
+    random = np.random.default_rng(seed)
+    blocks = -(-count * width // _BLOCK_ENTRIES)
     size = -(-count // blocks)
     for _ in range(-(-count // size)):
         picks = random.integers(units, size=(size, units)) + units * np.arange(size)[:, None]
-        counts = np.bincount(picks.ravel(), minlength=size * units).reshape(size, units)
-        yield np.concatenate([np.ones((1, units)), counts, counts == 0])
+        yield np.bincount(picks.ravel(), minlength=size * units).reshape(size, units)
+
+
+class _MeanLoss:
+    """A built-in metric, as the mean over strata of the weighted mean of a number for each row.
+
+    The balanced error has a stratum for each class, and the others have one. A cell is the rows that one unit
+    has in one stratum.
+    """
+
+    def __init__(self, metric: Metric, rows: Scored, folds: Sequence[slice]) -> None:
+        self._metric = metric
+        self._rows = rows
+        self._folds = folds
+        self._by_class = metric.name == "balanced_error" and rows.y.ndim == 1
+        stratum = np.unique(rows.y, return_inverse=True)[1] if self._by_class else 0
+        cells, self._cell = np.unique(stratum * rows.units + rows.unit, return_inverse=True)
+        self._stratum, self._unit = np.divmod(cells, rows.units)
+        self._starts = np.unique(self._stratum, return_index=True)[1]
+        self._weight = np.bincount(self._cell, rows.weight)
+        self.width = len(cells)
+
+    def summarize(self, scores: np.ndarray) -> np.ndarray:
+        """Each cell's weighted sum."""
+        y = self._rows.y
+        if self._by_class:
+            losses = scores.argmax(1) != y
+        elif self._metric.needs_every_class:
+            losses = pseudo_values(self._metric.name, scores, y, self._rows.weight, self._folds)
+        else:
+            losses = np.nan_to_num(_of_rows(scores, y, self._metric.function), nan=np.nan, posinf=1e30)
+        return np.bincount(self._cell, self._rows.weight * losses)
+
+    def __call__(self, sums: np.ndarray, counts: np.ndarray) -> Resampled:
+        means = np.add.reduceat(sums, self._starts, 1) / np.add.reduceat(self._weight, self._starts)
+        # A resample misses each unit with the chance 1 / e.
+        some_missed = 1 - (1 - 1 / np.e) ** np.bincount(self._stratum) if self._by_class else 1.0
+        drawn = self._under(counts, sums, means, 1.0)
+        return Resampled(means.mean(1), drawn, self._under(counts == 0, sums, means, some_missed))
+
+    def _under(self, counts: np.ndarray, sums: np.ndarray, means: np.ndarray, chance: Any) -> np.ndarray:
+        """A stratum that a resample lacks stands at its mean over all rows.
+
+        Where it does occur, its departure from that mean is divided by the `chance` of occurring, so that on
+        average it counts in full (Horvitz and Thompson 1952).
+        """
+        counts = counts[:, self._unit]
+        totals = np.add.reduceat(counts * self._weight, self._starts, 1)
+        say = (totals > 0) / chance
+        factors = say / np.where(totals > 0, totals, 1)
+        values = (counts * factors[:, self._stratum]) @ sums.T + (1 - say) @ means.T
+        return np.where(totals.any(1, keepdims=True), values / len(self._starts), np.nan)
+
+
+class _AnyMetric:
+    """The user's function, called with the weights of each resample."""
+
+    def __init__(self, metric: Metric, rows: Scored) -> None:
+        self._function = metric.function
+        self._rows = rows
+        self.width = rows.y.size
+
+    def summarize(self, scores: np.ndarray) -> np.ndarray:
+        return scores
+
+    def __call__(self, scores: np.ndarray, counts: np.ndarray) -> Resampled:
+        y, weight, unit, _ = self._rows
+        every = np.concatenate([np.ones_like(counts[:1]), counts, counts == 0]).astype(weight.dtype)
+        values = np.asarray(_under_weights(scores, y, every[:, unit] * weight, self._function), float).T
+        return Resampled(values[0], *np.split(values[1:], 2))
 
 
 @host_program("function")
@@ -99,5 +159,5 @@ def _of_rows(scores: Array, y: Array, function: Callable[..., Array]) -> Array:
 
 @host_program("function")
 def _under_weights(scores: Array, y: Array, weights: Array, function: Callable[..., Array]) -> Array:
-    """`[candidates, resamples, folds]`."""
-    return jax.lax.map(lambda one: jax.vmap(functools.partial(jax.vmap(function), one, y))(weights), scores)
+    """`[candidates, resamples]`."""
+    return jax.lax.map(lambda one: jax.vmap(functools.partial(function, one, y))(weights), scores)

@@ -17,6 +17,7 @@ from jaxclass.core.views import as_array, as_view, is_sparse, multiply
 from jaxclass.selection.families import Family
 from jaxclass.selection.held_out import held_out
 from jaxclass.selection.job import Job
+from jaxclass.selection.pooling import at_one_level, fold_levels
 from jaxclass.selection.programs import class_scores, fit_checked
 from jaxclass.selection.scoring import Metric, measure
 from jaxclass.selection.sharing import sparing_vmap
@@ -118,7 +119,11 @@ def sweep(
 
     def run(first: int) -> list[tuple[slice, int, np.ndarray, Info]]:
         part, real, results = tiles(first), min(size, len(labelings) - first), []
-        for candidate, _, info, scores in part.outcomes():
+        for outcome in part.outcomes():
+            candidate, _, info, scores = outcome
+            if pooled and metric.ranks:
+                model = _with_count(family, size).model(candidate)
+                scores = at_one_level(scores, fold_levels(part.job, model, outcome))
             values = measure([metric], scores, part.job.held_out, pooled)[0][:, :real]
             info = jax.tree.map(lambda leaf, to=values.shape: np.broadcast_to(leaf[:, :real], to), info)
             results.append((slice(first, first + real), candidate, values, info))

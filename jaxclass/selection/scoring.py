@@ -41,9 +41,6 @@ METRICS = {
 }
 
 
-RANKINGS = METRICS["auc"], METRICS["average_precision"]
-
-
 def as_metric(metric: Any, shape: tuple[int, ...]) -> Metric:
     """A metric by its name or function, for scores of `shape` a row.
 

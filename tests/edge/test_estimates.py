@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 import jaxclass as jc
 from benchmarks import honesty
 from jaxclass.edge.partitions import places
-from tests.support import NearestMean, Threshold, blobs
+from tests.support import NearestMean, Threshold, blobs, compilations
 
 X, Y = blobs()
 Y = (X[:, 0] + X[:, 1] > 0).astype(int)
@@ -113,8 +113,37 @@ def test_rankings_are_not_spoiled_by_each_folds_own_intercept(metric):
     cv = jc.cross_validate(jc.logistic(l2=1e4), X, Y, metric=metric)
     pooled = jc.cross_validate(jc.logistic(l2=1e4), X, Y, metric=metric, pooled=True)
     by_fold, estimate = cv.scores[metric].mean(), cv.estimate(metric=metric)
-    assert pooled.scores[metric].mean() < by_fold - 0.1
+    assert pooled.scores[metric].mean() == pytest.approx(by_fold, abs=0.03)
     assert cv.compare()[metric][0] == pytest.approx(by_fold, abs=1e-6)
     assert estimate.low < estimate.value == pytest.approx(by_fold, abs=0.01)
     assert pooled.compare()[metric][0] == pytest.approx(pooled.scores[metric].mean(), abs=1e-6)
     assert np.isnan(pooled.table()[f"{metric}_se"][0])
+
+
+@pytest.mark.parametrize(
+    ("metric", "expected"), [("balanced_error", 0.5), ("auc", 0.5), ("macro_f1", 98 / (103 + 98))]
+)
+def test_a_resample_that_lacks_a_rare_class_does_not_bias_the_estimate(metric, expected):
+    cv = jc.cross_validate(Threshold(slope=0.0), X, np.arange(103) < 5)
+    assert cv.estimate(metric=metric).value == pytest.approx(expected, abs=0.002)
+
+
+def test_the_interval_of_auc_is_delongs_on_many_rows():
+    random = np.random.default_rng(0)
+    y = random.random(6000) < 0.2
+    h = random.normal(size=6000) + y
+    wins = h[y, None] > h[~y]
+    error = np.sqrt(wins.mean(1).var() / y.sum() + wins.mean(0).var() / (~y).sum())
+    auc = jc.fit(Threshold(), X[:, :1], Y == 1).evaluate(h[:, None], y, metric="auc")
+    assert auc.value == pytest.approx(wins.mean())
+    assert auc.high - auc.low == pytest.approx(2 * 1.645 * error, rel=0.1)
+
+
+def test_printing_compiles_nothing_and_resamples_once(monkeypatch):
+    cv = jc.cross_validate(CUTS, X, Y, metric="auc")
+    with compilations() as events:
+        text = str(cv)
+    assert not events
+    assert f"{cv.estimate(metric='auc').value:.4g}" in text
+    monkeypatch.delattr(type(cv), "estimate")
+    assert str(cv) == text

@@ -15,6 +15,7 @@ from jaxclass.edge.inputs import Prepared
 from jaxclass.edge.jobs import Setup
 from jaxclass.edge.outcomes import Outcomes
 from jaxclass.edge.precomputing import Precomputed
+from jaxclass.edge.rankings import Rankings
 from jaxclass.edge.results import CrossValidation
 from jaxclass.edge.saving import archive
 from jaxclass.edge.saving.encoding import Encoder, Foreign, decode
@@ -118,7 +119,8 @@ def _results(model: Grid, **saved: Any) -> CrossValidation:
         return Outcome(candidate, params, jax.tree.map(operator.itemgetter(candidate), info), padded)
 
     outcomes = Outcomes.restored(job, model.models, [outcome(*pair) for pair in enumerate(saved["held_out"])])
-    scores = Scores(outcomes, len(model), metric, saved["pooled"], False)
+    rankings = Rankings(outcomes, None, saved.get("levels", {}))
+    scores = Scores(outcomes, rankings, len(model), metric, saved["pooled"], False)
     scores._values = saved["scores"]
     return CrossValidation(
         model, metric.name, scores, info, saved["best_index"], saved["notes"], outcomes, setup

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxclass.edge.out_of_fold import ranks_across_folds
 from jaxclass.edge.saving import archive
 from jaxclass.edge.saving.encoding import Encoder
 from jaxclass.selection.scoring import METRICS
@@ -34,6 +35,17 @@ def save_classifier(fitted: "Classifier", path: str | os.PathLike[str]) -> None:
     _save(path, "Classifier", fitted.model, plain, params=fitted.params)
 
 
+def _levels(cv: "CrossValidation") -> dict[int, np.ndarray]:
+    """What ranking across folds needs of X: only the winner's, if no other is worth fitting again."""
+    rankings = cv.scores._rankings
+    if cv._outcomes.has_all_params or ranks_across_folds(cv._outcomes.job.held_out, cv._setup.pooled):
+        for outcome in rankings:
+            rankings.levels_of(outcome.candidate, outcome)
+    elif not np.ndim(cv.best_index):
+        rankings.levels_of(cv.best_index)
+    return rankings.levels
+
+
 def save_results(cv: "CrossValidation", path: str | os.PathLike[str]) -> None:
     setup, job = cv._setup, cv._outcomes.job
     data, classes, features, targets, remarks = setup.prepared
@@ -45,6 +57,7 @@ def save_results(cv: "CrossValidation", path: str | os.PathLike[str]) -> None:
         "rows": {name: getattr(data, name) for name in ("y", "weight", "group")},
         "scores": dict(cv.scores),
         "held_out": [held_out[candidate] for candidate in range(len(cv.grid))],
+        "levels": _levels(cv),
         "remarks": remarks,
         "pooled": setup.pooled,
         "rule": setup.rule,
