@@ -172,6 +172,12 @@ class Unsure:
         return Threshold().apply(params, X)
 
 
+@pytest.mark.parametrize("wrapper", [jc.one_vs_rest, jc.ensemble])
+def test_wrappers_pass_on_that_a_fit_is_imprecise(wrapper):
+    data = jc.data(*blobs(), weights=np.arange(103) > 0)
+    assert wrapper(Unsure()).fit(data, KEY)[1].imprecise
+
+
 @pytest.mark.parametrize("wrapper", [jc.tuned, jc.calibrated])
 def test_an_imprecise_inner_fit_is_reported(wrapper):
     data = jc.data(*blobs())
