@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar, dataclass_transform
 
@@ -15,6 +16,8 @@ from jaxclass.core.data import Data
 from jaxclass.core.folds import is_concrete
 
 T = TypeVar("T")
+
+_ROOM_OF_TRACER: dict[int, int] = {}  # By id, as tracers have no hash. An entry dies with its tracer.
 
 
 @jax.tree_util.register_dataclass
@@ -104,10 +107,37 @@ def stages(default: Any = dataclasses.MISSING) -> Any:
 
 
 def most(instance: Any, name: str) -> int:
-    """The largest value that a `stages` field has had on the host."""
-    value, known = getattr(instance, name), dict(vars(instance).get("_most", ())).get(name, 0)
-    readable = isinstance(value, int | np.integer | np.ndarray | Array) and is_concrete(value)
-    return max(known, int(np.max(value))) if readable and np.asarray(value).dtype.kind in "iu" else known
+    """The largest value that a `stages` field has had on the host. A fit has room for that many."""
+    room = _room(instance, name)
+    if room > 0:
+        return room
+    field = f"{type(instance).__name__}.{name}"
+    value = getattr(instance, name)
+    if is_concrete(value):
+        raise ValueError(f"{field} must be a whole number, above 0, but is {value!r}")
+    raise TypeError(
+        f"{field} sets shapes, but is a traced value whose largest is not known; keep the model's own "
+        f"{name} as it is, or give a Python number, such as a field declared with `= jc.static(...)`"
+    )
+
+
+def _room(instance: Any, name: str) -> int:
+    """`most`, or 0 if that is not known, as for the placeholders that JAX puts in pytrees."""
+    value = getattr(instance, name)
+    rebuilt_with = dict(vars(instance).get("_most", ()))
+    known = rebuilt_with.get(name, _ROOM_OF_TRACER.get(id(value), 0))
+    if not isinstance(value, int | float | np.number | np.ndarray | Array) or not is_concrete(value):
+        return known
+    counts = np.asarray(value)
+    whole = counts.dtype.kind in "iuf" and np.isfinite(counts).all() and not np.any(counts % 1)
+    return max(known, int(counts.max())) if whole else known
+
+
+def _remember_room(count: Any, room: int) -> None:
+    """Tie the room to a traced count itself, so that it follows the count into a model made anew."""
+    if isinstance(count, jax.core.Tracer) and room > 0 and id(count) not in _ROOM_OF_TRACER:
+        _ROOM_OF_TRACER[id(count)] = room
+        weakref.finalize(count, _ROOM_OF_TRACER.pop, id(count), None)
 
 
 def _marked(tree: Any, role: str) -> list[str]:
@@ -171,7 +201,7 @@ def model(cls: type[T]) -> type[T]:
     def flatten(instance: Any) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
         fixed = _static_names(instance)
         children = [(jax.tree_util.GetAttrKey(n), getattr(instance, n)) for n in names if n not in fixed]
-        limits = [("_most", tuple((name, most(instance, name)) for name in counts))] if counts else []
+        limits = [("_most", tuple((name, _room(instance, name)) for name in counts))] if counts else []
         return children, (*((name, getattr(instance, name)) for name in fixed), *limits)
 
     def unflatten(fixed: tuple[tuple[str, Any], ...], children: Any) -> Any:
@@ -179,6 +209,8 @@ def model(cls: type[T]) -> type[T]:
         instance = object.__new__(frozen)
         traced = zip([name for name in names if name not in values], children, strict=True)
         vars(instance).update(traced, _static_names=tuple(name for name in names if name in values), **values)
+        for name, room in values.get("_most", ()):
+            _remember_room(getattr(instance, name), room)
         return instance
 
     jax.tree_util.register_pytree_with_keys(frozen, flatten, unflatten)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxclass as jc
-from jaxclass.core.model import leaf_roles
+from jaxclass.core.model import is_model, leaf_roles, most
 from tests.support import KEY, NearestMean, blobs
 
 
@@ -61,3 +61,76 @@ def test_a_chain_names_a_step_that_is_no_model():
         jc.chain(jc.standardize, jc.logistic())
     with pytest.raises(ValueError, match="at least one"):
         jc.chain()
+
+
+def replaced(model):
+    return dataclasses.replace(model)
+
+
+def made_anew(model):
+    """From its fields, as is every model inside it."""
+    fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+    inner = {name: made_anew(value) for name, value in fields.items() if is_model(value)}
+    return type(model)(**fields | inner)
+
+
+@jc.model
+class Remaking:
+    """A user's wrapper, which makes its base again inside the fit."""
+
+    base: object
+    remake: object = replaced
+
+    def fit(self, data, key):
+        return self.remake(self.base).fit(data, key)
+
+    def apply(self, params, X):
+        return self.remake(self.base).apply(params, X)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [jc.tree(3), jc.forest(3, 2), jc.adaboost(3), jc.mlp(4, epochs=3)],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_traced_model_that_is_made_again_fits_the_same(model):
+    X, y = blobs()
+    plain = jc.fit(model, X, y)
+    wrapped = jc.fit(Remaking(Remaking(model), made_anew), X, y)
+    assert wrapped.info.iterations == plain.info.iterations >= 3
+    np.testing.assert_allclose(wrapped.predict_proba(X), plain.predict_proba(X), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+def test_a_path_of_stages_survives_a_wrapper():
+    X, y = blobs()
+    plain = jc.cross_validate(jc.grid(jc.tree, depth=[1, 3]), X, y)
+    wrapped = jc.cross_validate(jc.grid(lambda depth: Remaking(jc.tree(depth)), depth=[1, 3]), X, y)
+    np.testing.assert_array_equal(wrapped.scores["error"], plain.scores["error"])
+
+
+@pytest.mark.parametrize("depth", [2, 9, 9.0, np.int64(9)])
+def test_a_concrete_count_brings_its_own_room(depth):
+    def room(tree):
+        return most(dataclasses.replace(tree, depth=depth), "depth")
+
+    assert jax.jit(room)(jc.tree(5)) == depth
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda depth: depth + 1, r"Tree.depth sets shapes.*jc.static"),
+        (lambda depth: 0, "Tree.depth must be a whole number, above 0, but is 0"),
+        (lambda depth: 2.5, "but is 2.5"),
+    ],
+)
+def test_a_count_of_unknown_room_is_refused(change, message):
+    wrapper = Remaking(jc.tree(3), lambda tree: dataclasses.replace(tree, depth=change(tree.depth)))
+    with pytest.raises((TypeError, ValueError), match=message):
+        jc.fit(wrapper, *blobs())
+
+
+def test_remembering_the_room_keeps_no_tracer_alive():
+    with jax.checking_leaks():
+        assert jax.jit(lambda tree: most(replaced(tree), "depth"))(jc.tree(5)) == 5
