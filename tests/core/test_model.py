@@ -90,7 +90,7 @@ class Remaking:
 
 @pytest.mark.parametrize(
     "model",
-    [jc.tree(3), jc.forest(3, 2), jc.adaboost(3), jc.mlp(4, epochs=3)],
+    [jc.tree(3), jc.mlp(4, epochs=3)],
     ids=lambda model: type(model).__name__,
 )
 def test_a_traced_model_that_is_made_again_fits_the_same(model):
@@ -101,12 +101,18 @@ def test_a_traced_model_that_is_made_again_fits_the_same(model):
     np.testing.assert_allclose(wrapped.predict_proba(X), plain.predict_proba(X), atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:The best")
-def test_a_path_of_stages_survives_a_wrapper():
-    X, y = blobs()
-    plain = jc.cross_validate(jc.grid(jc.tree, depth=[1, 3]), X, y)
-    wrapped = jc.cross_validate(jc.grid(lambda depth: Remaking(jc.tree(depth)), depth=[1, 3]), X, y)
-    np.testing.assert_array_equal(wrapped.scores["error"], plain.scores["error"])
+@pytest.mark.parametrize(("model", "name"), [(jc.forest(7, 2), "trees"), (jc.adaboost(7, 2), "rounds")])
+def test_an_ensemble_that_is_made_again_keeps_its_room_and_its_trees(model, name):
+    def rooms(traced):
+        again = made_anew(traced)
+        return most(again, name), most(again.base, "depth")
+
+    assert jax.jit(rooms)(model) == (7, 2)
+
+
+def test_a_path_of_stages_that_is_made_again_keeps_room_for_the_largest():
+    path = dataclasses.replace(jc.tree(), depth=np.array([1, 3]), min_leaf=np.zeros(2))
+    assert jax.vmap(lambda tree: most(replaced(tree), "depth"))(path).tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("depth", [2, 9, 9.0, np.int64(9)])
