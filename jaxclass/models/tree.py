@@ -17,7 +17,7 @@ from jaxclass.core.folds import is_concrete, require_count
 from jaxclass.core.model import Info, model, most, stages, static
 from jaxclass.core.settings import number, one_of, stage_count
 from jaxclass.core.views import Affine, as_array, as_view, is_sparse
-from jaxclass.functional.impurities import IMPURITIES
+from jaxclass.functional.impurities import GAINS
 from jaxclass.models.trees.bins import bins, ranks
 from jaxclass.models.trees.grow import grow
 from jaxclass.models.trees.nodes import Nodes, floored_log
@@ -65,8 +65,7 @@ class Tree:
             )
         leaves = min(2 ** min(most(self, "depth"), 31), n, ((self.max_nodes or UNLIMITED) + 1) // 2)
         widest = max(min(2 ** min(most(self, "depth") - 1, 31), n // 2, leaves), 1)
-        impurity = IMPURITIES[self.criterion]
-        return Growth(impurity, self.bins, tried, min(self.terms, tried), 2 * leaves - 1, widest)
+        return Growth(GAINS[self.criterion], self.bins, tried, min(self.terms, tried), 2 * leaves - 1, widest)
 
 
 def _one_tree(fit: Fitter, tree: Tree, data: Data, key: Array) -> tuple[Nodes, Info]:
@@ -136,7 +135,7 @@ def tree(
     >>> xor.predict([[0.1, 0.9], [0.9, 0.9]]).tolist()
     [1, 0]
     """
-    one_of("criterion", criterion, tuple(IMPURITIES))
+    one_of("criterion", criterion, tuple(GAINS))
     one_of("split", split, ("axis", "oblique"))
     min_leaf = number("min_leaf", min_leaf)
     if is_concrete(min_leaf) and min_leaf > 0.5:  # pyright: ignore[reportOperatorIssue]

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score, f1_score
 from sklearn.tree import DecisionTreeClassifier
 
 import jaxclass as jc
+from benchmarks.hard_trees import shortfall
 from tests.support import KEY, blobs, compilations
 
 
@@ -195,6 +198,60 @@ def test_a_class_rarer_than_a_bin_is_found_in_a_tail(side):
     y = side * X[:, 0] > 2.5  # 0.6% of the rows, where 64 equal bins would hold 1.6% each.
     predicted = jc.fit(jc.tree(depth=2), X[:5000], y[:5000]).predict(X[5000:])
     assert f1_score(y[5000:], predicted) > 0.75
+
+
+def large_table(rate):
+    """A million rows, with 20 values a column so that the bins are exact. The first column is noise."""
+    random = np.random.default_rng(0)
+    X = random.integers(0, 20, (1_000_000, 3)).astype(np.float32)
+    odds = np.exp((X[:, 1] + X[:, 2] / 2) / 8)
+    return X, random.random(len(X)) < rate * odds / odds.mean()
+
+
+def test_one_positive_in_a_thousand_is_split_on_the_signal():
+    X, y = large_table(0.001)
+    fitted = jc.fit(jc.tree(3), X, y)
+    peer = DecisionTreeClassifier(max_depth=3).fit(X, y)
+    np.testing.assert_allclose(fitted.predict_proba(X[:2000]), peer.predict_proba(X[:2000]), rtol=1e-5)
+
+
+def test_a_million_equal_weights_give_the_unweighted_tree():
+    X, y = large_table(0.3)
+    plain = jc.fit(jc.tree(3), X, y).params
+    weighted = jc.fit(jc.tree(3), X, y, np.full(len(y), 0.7)).params
+    assert len(weighted.left) == 15
+    np.testing.assert_array_equal(weighted.feature, plain.feature)
+    np.testing.assert_array_equal(weighted.threshold, plain.threshold)
+    np.testing.assert_allclose(weighted.weight, plain.weight, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("criterion", "depth", "d"), [("gini", None, 4), ("entropy", 3, 40)])
+def test_light_classes_and_wide_weights_get_the_best_cuts(criterion, depth, d):
+    for seed in range(4):
+        X, y, weights = weighted_rows(seed, d=d)
+        wide = 10 ** np.random.default_rng(seed).uniform(-4, 4, len(y))
+        for weight in (wide, weights * np.where(y == 0, 1, 1e-8), weights * 1e-20):
+            assert shortfall(jc.fit(jc.tree(depth, criterion), X, y, weight), X, y, weight) < 1e-4
+
+
+def test_the_judge_of_trees_catches_a_poor_cut_and_an_early_leaf():
+    X, y, weights = weighted_rows(0)
+    fitted = jc.fit(jc.tree(), X * [1, 1, 1, 0], y, weights)
+    assert shortfall(fitted, X * [1, 1, 1, 0], y, weights) < 1e-4
+    assert shortfall(fitted, np.column_stack([X[:, :3], y]), y, weights) > 0.1
+    stunted = dataclasses.replace(fitted.params, left=np.where(fitted.params.level < 1, 1, 0))
+    assert shortfall(dataclasses.replace(fitted, params=stunted), X, y, weights) == 1
+
+
+@pytest.mark.parametrize(
+    "model", [jc.forest(3), jc.adaboost(3, None, variant="real")], ids=["forest", "real"]
+)
+def test_ensembles_keep_the_digits_of_float64(model, float64):
+    X = np.repeat([[0], [1], [1 + 1e-12], [2]], 10, 0)
+    y = np.repeat([0, 0, 1, 1], 10)
+    params = jax.tree.map(np.asarray, jax.jit(model.fit)(jc.data(X, y), KEY)[0])
+    assert params.members.threshold.dtype == np.float64
+    np.testing.assert_array_equal(jax.jit(model.apply)(params, X).argmax(1), y)
 
 
 def test_pandas_na_is_a_missing_value():

@@ -12,12 +12,11 @@ from jaxclass.core.data import Data
 from jaxclass.core.model import Info
 from jaxclass.core.views import Affine
 from jaxclass.models.trees.bins import Bins
-from jaxclass.models.trees.histograms import Group, Rows
+from jaxclass.models.trees.histograms import WEIGHT_ROUNDING, Group, Rows, gain_of_rounding
 from jaxclass.models.trees.nodes import UNUSED, Nodes
 from jaxclass.models.trees.rules import Growth, Rules, Search
 
 _GROUP_CELLS = 2**13  # In one bin of a group's histograms.
-_PURE = 1e-6  # A node is left alone once its other classes have no more than this share of its weight.
 
 
 class _Level(NamedTuple):
@@ -33,14 +32,18 @@ class _Level(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames="growth")
+@jax.enable_x64(True)
 def grow(
     growth: Growth, data: Data, bins: Bins, depth: Array, min_leaf: Array, key: Array
 ) -> tuple[Nodes, Info]:
-    """X is a dense view. `iterations` counts the levels that there was room to finish."""
+    """X is a dense view. `iterations` counts the levels that there was room to finish.
+
+    Weights are summed in float64, whatever the caller's setting. The result is in the type of X.
+    """
     X, terms = data.X, jnp.zeros((growth.nodes, growth.terms), data.X.dtype)
-    weight = data.weight.astype(X.dtype)
-    weight = jnp.ldexp(weight, -jnp.frexp(weight.max())[1])  # Sums of whole weights stay exact.
-    search = Search(growth, Affine(X.base, X.scale, 0 * X.shift), bins, min_leaf * weight.sum() * (1 - 1e-5))
+    weight = data.weight.astype(jnp.float64)
+    least = min_leaf * weight.sum() * (1 - WEIGHT_ROUNDING)
+    search = Search(growth, Affine(X.base, X.scale, jnp.zeros_like(X.shift)), bins, least)
     totals, each = data.replace(weight=weight).class_totals(), jnp.zeros(growth.nodes, jnp.int32)
     root = Nodes(
         feature=terms.astype(jnp.int32),
@@ -50,10 +53,11 @@ def grow(
         saw_missing=each > 0,
         left=each,
         level=(each + UNUSED).at[0].set(0),
-        weight=jnp.zeros((growth.nodes, data.n_classes), X.dtype).at[0].set(totals),
-        gain=terms,
+        weight=jnp.zeros((growth.nodes, data.n_classes), weight.dtype).at[0].set(totals),
+        gain=terms.astype(weight.dtype),
         origin=X.shift,
         depth=jnp.asarray(depth, jnp.int32),
+        nudge=terms[:, 0],
     )
     groups = -(-growth.widest // max(_GROUP_CELLS // (growth.features * data.n_classes), 1))
     width = -(-growth.widest // groups)
@@ -70,21 +74,23 @@ def grow(
         ),
         start,
     )
-    tree, total = end.tree, jnp.maximum(weight.sum(), 1e-30)
+    tree = end.tree
     levels = jnp.minimum(tree.level[end.size - 1], end.cramped - 1)
     info = Info(converged=end.cramped == UNUSED, failed=~(weight.sum() > 0), iterations=levels)
-    return dataclasses.replace(tree, weight=tree.weight / total, gain=tree.gain / total), info
+    total = jnp.where(info.failed, 1, weight.sum())
+    shares = (tree.weight / total).astype(X.dtype)
+    gain = (tree.gain / total).astype(X.dtype)
+    return dataclasses.replace(tree, weight=shares, gain=gain), info
 
 
 def _can_split(totals: Float[Array, "*nodes classes"], min_leaf: Array) -> Bool[Array, "*nodes"]:
-    size = totals.sum(-1)
-    return (totals.max(-1) < (1 - _PURE) * size) & (size >= 2 * min_leaf)
+    mixed = jnp.sum(totals > 0, -1) > 1
+    return mixed & (totals.sum(-1) >= 2 * min_leaf)
 
 
 def _rules(search: Search, state: _Level, width: int, key: Array) -> Rules:
     """The rule of each open node, found `width` nodes at a time."""
     d, widest = search.X.shape[1], len(state.open)
-    edges = jnp.searchsorted(state.rows.node, jnp.arange(0, widest + 1, width))
     shuffled = (
         jax.random.permutation(key, jnp.arange(d, dtype=jnp.int32)) if search.growth.features < d else None
     )
@@ -99,7 +105,8 @@ def _rules(search: Search, state: _Level, width: int, key: Array) -> Rules:
         first = number * width
         totals = state.tree.weight[jax.lax.dynamic_slice_in_dim(state.open, first, width)].T
         totals *= first + jnp.arange(width) < state.waiting
-        found = find(Group(state.rows, first, edges[number], edges[number + 1], totals))
+        edges = jnp.searchsorted(state.rows.node, first + jnp.arange(width + 1, dtype=jnp.int32))
+        found = find(Group(state.rows, first, edges, totals, gain_of_rounding(totals, search.growth.gain)))
         return jax.tree.map(
             lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, first, 0), rules, found
         )
@@ -112,22 +119,23 @@ def _split(search: Search, state: _Level, rules: Rules) -> _Level:
     tree, rows, widest, room = state.tree, state.rows, len(state.open), search.growth.nodes
     value, right = search.route(rules, rows)
     side = right.astype(jnp.int32)
-    children = jnp.zeros((2, widest, tree.weight.shape[1]), value.dtype)
+    children = jnp.zeros((2, widest, tree.weight.shape[1]), rows.weight.dtype)
     children = children.at[side, rows.node, rows.y].add(rows.weight, mode="drop")
     sizes = children.sum(-1)
-    threshold, any_missing = _between(value, side, rows.node, widest)
+    threshold, nudge, any_missing = _between(value, side, rows.node, widest)
 
-    wanted = (rules.cost < jnp.inf) & (sizes > 0).all(0)
+    wanted = (rules.gain > -jnp.inf) & (sizes > 0).all(0)
     left = state.size + 2 * (jnp.cumsum(wanted, dtype=jnp.int32) - 1)
     split = wanted & (left + 1 < room)
     parent, child = jnp.where(split, state.open, room), jnp.where(split, jnp.stack([left, left + 1]), room)
-    size = jnp.maximum(sizes.sum(0), 1e-35)
-    gain = jnp.maximum(search.growth.impurity(children.sum(0).T / size) - rules.cost, 0) * size
+    gain = rules.gain * sizes.sum(0)
+    right_heavier = sizes[1] > sizes[0] * (1 + WEIGHT_ROUNDING)
     of_parents = {
         "feature": rules.feature,
         "coefficient": rules.coefficient,
         "threshold": threshold,
-        "missing_right": jnp.where(any_missing, rules.missing_right, sizes[1] > sizes[0] * (1 + 1e-5)),
+        "nudge": nudge,
+        "missing_right": jnp.where(any_missing, rules.missing_right, right_heavier),
         "saw_missing": any_missing,
         "left": left,
         "gain": gain[:, None] * rules.credit,
@@ -154,16 +162,19 @@ def _split(search: Search, state: _Level, rules: Rules) -> _Level:
     )
 
 
-def _between(value: Array, side: Array, node: Array, widest: int) -> tuple[Array, Array]:
-    """For each node, the point halfway between its two sides, and whether it has a missing value."""
+def _between(value: Array, side: Array, node: Array, widest: int) -> tuple[Array, Array, Array]:
+    """For each node: the point halfway between its two sides, its nudge, and whether a value is missing."""
     missing = jnp.isnan(value)
     outwards = jnp.where(missing, 0, value * (1 - 2 * side))
     ends = jnp.full((3, widest), -jnp.inf, value.dtype)
     ends = ends.at[jnp.where(missing, 2, side), node].max(outwards, mode="drop")
     low, high = ends[0], -ends[1]
     # A new value at the very middle goes left, however its units were rounded.
-    middle = low / 2 + high / 2 + 4 * jnp.finfo(value.dtype).eps * jnp.maximum(jnp.abs(low), jnp.abs(high))
-    return jnp.where(high == jnp.inf, high, jnp.where(middle < high, middle, low)), ends[2] == 0
+    rounding = 4 * jnp.finfo(value.dtype).eps * jnp.maximum(jnp.abs(low), jnp.abs(high))
+    middle = low / 2 + high / 2 + jnp.minimum(rounding, (high - low) / 8)
+    threshold = jnp.where(high == jnp.inf, high, jnp.where(middle < high, middle, low))
+    nudge = ((threshold - low) - (high - threshold)) / 2
+    return threshold, jnp.where(jnp.isfinite(threshold), nudge, 0), ends[2] == 0
 
 
 def _partition(rows: Rows, first: Bool[Array, " n"], second: Bool[Array, " n"], closed: int) -> Rows:

@@ -28,6 +28,8 @@ class Nodes:
         weight: Each class's share of the whole training weight.
         gain: The fall in weighted impurity that is owed to each term.
         depth: Nodes of this level are leaves, whatever was grown below them.
+        nudge: How far the threshold lies past the exact middle of the two sides' nearest rows. Only the
+            printing of a rule reads it, and takes None as 0.
     """
 
     feature: Int[Array, "nodes terms"]
@@ -41,6 +43,7 @@ class Nodes:
     gain: Float[Array, "nodes terms"]
     origin: Float[Array, " d"]
     depth: Int[Array, ""]
+    nudge: Float[Array, " nodes"] | None = None
 
     def leaves(self, X: Any) -> Int[Array, " n"]:
         """The node at which each row ends."""

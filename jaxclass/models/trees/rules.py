@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.views import Affine
-from jaxclass.functional.impurities import Impurity
+from jaxclass.functional.impurities import Gain
 from jaxclass.models.trees.bins import Bins
-from jaxclass.models.trees.histograms import Cuts, Group, Rows, best_cuts, margin
+from jaxclass.models.trees.histograms import Cuts, Group, Rows, beats, best_cuts
 from jaxclass.models.trees.nodes import entries, project
 
 _RIDGE = 1e-2  # Added to the features' correlations.
@@ -20,7 +20,7 @@ _REACH = 3  # An oblique rule's bins span this many standard deviations on eithe
 class Growth(NamedTuple):
     """The static settings of a tree, for one shape of X."""
 
-    impurity: Impurity
+    gain: Gain
     bins: int
     features: int  # Tried at each node.
     terms: int  # Of a rule.
@@ -31,7 +31,7 @@ class Growth(NamedTuple):
 class Rules(NamedTuple):
     """The bins from `bin` up go right: those of the first feature, or of a grid along an oblique rule."""
 
-    cost: Float[Array, " nodes"]
+    gain: Float[Array, " nodes"]  # As if the node's weight were 1; -inf where there is no rule.
     bin: Int[Array, " nodes"]
     missing_right: Bool[Array, " nodes"]
     feature: Int[Array, "nodes terms"]
@@ -70,39 +70,40 @@ class Search(NamedTuple):
             histogram = group.histogram(
                 lambda rows: self.bins.code[rows.number[:, None], columns[rows.node]], width, self.growth.bins
             )
-            return tried + width, _where(before.cost < jnp.inf, before, self._best(group, histogram, columns))
+            found = self._best(group, histogram, columns)
+            return tried + width, _where(before.gain > -jnp.inf, before, found)
 
         def wanting(state: tuple[Array, Rules]) -> Array:
-            return (state[0] < d) & jnp.any((state[1].cost == jnp.inf) & (group.totals.sum(0) > 0))
+            return (state[0] < d) & jnp.any((state[1].gain == -jnp.inf) & (group.totals.sum(0) > 0))
 
         return jax.lax.while_loop(wanting, attempt, (jnp.int32(0), self.no_rules(len(offset))))[1]
 
     def no_rules(self, nodes: int) -> Rules:
         terms, each = jnp.zeros((nodes, self.growth.terms), self.X.dtype), jnp.zeros(nodes, jnp.int32)
-        cost, grid = terms[:, 0] + jnp.inf, jnp.zeros((nodes, 2), self.X.dtype)
-        return Rules(cost, each, each > 0, terms.astype(jnp.int32), terms, terms, grid)
+        gain = jnp.full(nodes, -jnp.inf, jnp.float64)
+        grid = jnp.zeros((nodes, 2), self.X.dtype)
+        return Rules(gain, each, each > 0, terms.astype(jnp.int32), terms, terms, grid)
 
     def _cuts(self, group: Group, histogram: Array, used: Array) -> Cuts:
-        impurity = self.growth.impurity
-        return best_cuts(histogram, group.totals, used, self.bins.any_missing, impurity, self.min_leaf)
+        return best_cuts(histogram, group, used, self.bins.any_missing, self.growth.gain, self.min_leaf)
 
     def _best(self, group: Group, histogram: Array, columns: Int[Array, "nodes width"]) -> Rules:
         cuts, nodes = self._cuts(group, histogram, self.bins.used), jnp.arange(len(columns))
 
-        def next_best(cost: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-            lowest = cost.min(1, keepdims=True)
-            place = jnp.argmax(cost <= lowest + margin(lowest), 1)
-            return cost.at[nodes, place].set(jnp.inf), (place, lowest[:, 0] < jnp.inf)
+        def next_best(gain: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+            highest = gain.max(1, keepdims=True)
+            place = jax.lax.argmax(~beats(highest, gain, group.noise[:, None]), 1, jnp.int32)
+            return gain.at[nodes, place].set(-jnp.inf), (place, highest[:, 0] > -jnp.inf)
 
-        places, usable = jax.lax.scan(next_best, cuts.cost, length=self.growth.terms)[1]
+        places, usable = jax.lax.scan(next_best, cuts.gain, length=self.growth.terms)[1]
         none = self.no_rules(len(nodes))
         first = none.credit.at[:, 0].set(1)
-        cost, cut, missing_right = (part[nodes, places[0]] for part in cuts)
-        axis = Rules(cost, cut, missing_right, columns[nodes, places].T, first, first, none.grid)
+        gain, cut, missing_right = (part[nodes, places[0]] for part in cuts)
+        axis = Rules(gain, cut, missing_right, columns[nodes, places].T, first, first, none.grid)
         if self.growth.terms == 1:
             return axis
         oblique = self._oblique(group, axis, usable.T)
-        return _where(oblique.cost + margin(oblique.cost) < axis.cost, oblique, axis)
+        return _where(beats(oblique.gain, axis.gain, group.noise), oblique, axis)
 
     def _on_grid(self, value: Array, grid: Array) -> Array:
         code = jnp.clip(jnp.floor((value - grid[:, 0]) * grid[:, 1]), 0, self.growth.bins - 1)
@@ -130,8 +131,8 @@ class Search(NamedTuple):
         ridged = correlation + _RIDGE * jnp.eye(terms, dtype=unit.dtype)
         direction = jnp.linalg.solve(ridged, (covariance[:, :-1, -1] * unit)[..., None])[..., 0]
         spread = jnp.sqrt(jnp.sum(direction[:, None] * correlation * direction[..., None], (1, 2)))
-        coefficient = direction * unit / spread[:, None]
-        lowest = jnp.sum(coefficient * mean[:, :-1], 1) - _REACH
+        coefficient = (direction * unit / spread[:, None]).astype(self.X.dtype)
+        lowest = (jnp.sum(coefficient * mean[:, :-1], 1) - _REACH).astype(self.X.dtype)
         grid = jnp.column_stack([lowest, jnp.full_like(lowest, self.growth.bins / (2 * _REACH))])
 
         def codes(rows: Rows) -> Array:
@@ -139,10 +140,10 @@ class Search(NamedTuple):
             return self._on_grid(value, grid[rows.node])[:, None]
 
         cuts = self._cuts(group, group.histogram(codes, 1, self.growth.bins), jnp.int32(self.growth.bins))
-        cuts = cuts._replace(cost=jnp.where(spread[:, None] > 0, cuts.cost, jnp.inf))
+        cuts = cuts._replace(gain=jnp.where(spread[:, None] > 0, cuts.gain, -jnp.inf))
         credit = jnp.abs(direction) / jnp.abs(direction).sum(1, keepdims=True)
-        cost, cut, missing_right = (part[:, 0] for part in cuts)
-        return Rules(cost, cut, missing_right, axis.feature, coefficient, credit, grid)
+        gain, cut, missing_right = (part[:, 0] for part in cuts)
+        return Rules(gain, cut, missing_right, axis.feature, coefficient, credit.astype(self.X.dtype), grid)
 
 
 def _moments(group: Group, columns: Callable[[Rows], Array], width: int) -> tuple[Array, Array]:
