@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxclass.core.data import Data
 from jaxclass.core.model import Info, model, most, stages
@@ -16,7 +16,7 @@ from jaxclass.models.tree import Fitter, Tree, tree_for, with_trees
 from jaxclass.models.trees.ensembles import Ensemble
 from jaxclass.models.trees.nodes import Nodes, floored_log
 
-_POISSON_CDF = np.cumsum(np.exp(-1) / np.cumprod([1.0, *range(1, 10)]))
+_POISSON_CDF = np.cumsum(np.exp(-1) / np.cumprod([1.0, *range(1, 10)])).astype(np.float32)
 
 
 @jax.tree_util.register_dataclass
@@ -52,14 +52,28 @@ class Forest:
         return floored_log(params.summed(Nodes.posterior, params.members, X, dense=True) / params.count)
 
 
+def _bootstrap(data: Data, key: Array) -> Int[Array, " n"]:
+    """How often each row is drawn: a Poisson count, which the rows of a group share."""
+
+    def of_group(number: Array) -> Array:
+        return jax.random.uniform(jax.random.fold_in(key, number), dtype=jnp.float32)
+
+    # In float32 under any setting, so that a seed means one forest.
+    if data.group is None:
+        chance = jax.random.uniform(key, data.y.shape, jnp.float32)
+    else:
+        chance = jax.vmap(of_group)(data.group)
+    draws = jnp.sum(chance > _POISSON_CDF[:, None], 0)
+    return jnp.where(jnp.any(draws * data.weight > 0), draws, 1)
+
+
 def _bag(fit: Fitter, base: Tree, data: Data, key: Array, trees: int) -> tuple[Nodes, Info, Array]:
     def add_tree(votes: Array, number: Array) -> tuple[Array, tuple[Nodes, Info, Array]]:
         for_rows, for_features = jax.random.split(jax.random.fold_in(key, number))
-        draws = jnp.sum(jax.random.uniform(for_rows, data.y.shape) > _POISSON_CDF[:, None], 0)
-        draws = jnp.where(jnp.any(draws * data.weight > 0), draws, 1)
+        draws = _bootstrap(data, for_rows)
         nodes, info = fit(draws * data.weight, for_features)
         votes += jnp.where(draws[:, None] == 0, nodes.posterior(data.X), 0)
-        judged = data.weight * (votes.sum(1) > 0)
+        judged = data.user_weight * (votes.sum(1) > 0)
         return votes, (nodes, info, jnp.sum(judged * (votes.argmax(1) != data.y)) / judged.sum())
 
     no_votes = jnp.zeros((len(data.y), data.n_classes), data.X.dtype)
@@ -75,7 +89,7 @@ def forest(
 ) -> Forest:
     """The mean posterior of trees, each on its own bootstrap and with random features (Breiman 2001).
 
-    A bootstrap multiplies each row's weight by a Poisson count of mean 1.
+    A bootstrap multiplies each row's weight by a Poisson count of mean 1. The rows of a group share one.
 
     Args:
         trees: How many. One fit gives all smaller numbers.

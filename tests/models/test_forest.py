@@ -34,6 +34,15 @@ def test_out_of_bag_rows_were_not_seen():
     assert not np.array_equal(other.params.out_of_bag, fitted.params.out_of_bag)
 
 
+def test_out_of_bag_error_draws_whole_groups_and_ignores_class_weights():
+    """A group's rows are near copies with one random label, so new groups can only be guessed."""
+    groups = np.arange(1000) // 5
+    rows = X[groups] + X[1000:2000] / 100
+    labels = np.random.default_rng(0).choice(3, 200, p=[0.8, 0.1, 0.1])[groups]
+    fitted = jc.fit(jc.forest(60), rows, labels, groups=groups, class_weight="balanced")
+    assert float(fitted.params.out_of_bag_error) == pytest.approx(np.mean(labels != 0), abs=0.05)
+
+
 def test_constant_columns_do_not_end_a_branch():
     padded = np.column_stack([np.zeros((1000, 8)), np.arange(1000) % 3])
     fitted = jc.fit(jc.forest(60), padded, padded[:, -1])
