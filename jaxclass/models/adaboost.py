@@ -64,7 +64,8 @@ class AdaBoost:
         count, asked = jnp.minimum(votes.count, self.rounds), jnp.arange(len(votes.vote)) < self.rounds
         failed = jnp.any(each.failed & asked)
         converged = jnp.all(each.converged | (jnp.arange(len(asked)) >= count)) & ~failed
-        return dataclasses.replace(votes, count=count), Info(converged, failed, iterations=count)
+        info = Info(converged, failed, iterations=count, imprecise=jnp.any(each.imprecise & asked))
+        return dataclasses.replace(votes, count=count), info
 
     def apply(self, params: Votes, X: Any) -> Float[Array, "n classes"]:
         def cast(member: tuple[Any, Array], X: Any) -> Array:

@@ -1,10 +1,11 @@
+import jax
 import numpy as np
 import pytest
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import jaxclass as jc
-from tests.support import NearestMean, blobs
+from tests.support import KEY, NearestMean, blobs
 
 
 @pytest.mark.parametrize(("classes", "depth"), [(2, 1), (3, 2)])
@@ -84,6 +85,19 @@ def test_any_model_can_be_the_base():
         assert vote == pytest.approx(np.log(odds), abs=1e-4)
         weights *= odds**wrong
     assert fitted.info.iterations == 3
+
+
+@jc.model
+class ImpreciseOnceReweighted(NearestMean):
+    def fit(self, data, key):
+        means, _ = NearestMean.fit(self, data, key)
+        return means, jc.Info(imprecise=data.weight.min() < data.weight.max())
+
+
+@pytest.mark.parametrize(("rounds", "imprecise"), [(1, False), (2, True)])
+def test_an_imprecise_round_is_passed_on(rounds, imprecise):
+    model = jc.adaboost(rounds, base=ImpreciseOnceReweighted())
+    assert jax.jit(model.fit)(jc.data(*blobs()), KEY)[1].imprecise == imprecise
 
 
 @pytest.mark.filterwarnings("ignore:The best")
