@@ -1,5 +1,7 @@
 """Fitted trees and ensembles in the user's terms: rules, importances and margins."""
 
+import math
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -7,7 +9,7 @@ import numpy as np
 
 from jaxclass.core.chain import steps_of
 from jaxclass.core.folds import require_count
-from jaxclass.core.model import Model
+from jaxclass.core.model import Model, all_models
 from jaxclass.core.targets import EachTarget
 from jaxclass.edge.features import Features
 from jaxclass.edge.labels import ranks
@@ -15,7 +17,7 @@ from jaxclass.edge.wording import label
 from jaxclass.features.impute import Impute
 from jaxclass.features.standardize import Standardize
 from jaxclass.features.tfidf import Tfidf
-from jaxclass.models.adaboost import Votes
+from jaxclass.models.adaboost import AdaBoost, Votes
 from jaxclass.models.one_vs_rest import OneVsRest
 from jaxclass.models.trees.ensembles import Ensemble
 from jaxclass.models.trees.nodes import Nodes
@@ -84,8 +86,14 @@ def importances(model: Model, params: Any, features: Features, given: Any) -> "p
     nodes, ensemble = _trees(model, params)
     d = nodes.origin.shape[-1]
     feature, gain = (np.reshape(part, (nodes.depth.size, -1)) for part in (nodes.feature, nodes.gain))
-    say = np.asarray(ensemble.vote)[:, None] if isinstance(ensemble, Votes) else 1
-    total = np.bincount(feature.ravel(), (say * _shares(gain)).ravel(), d)
+    if not isinstance(ensemble, Votes):
+        credit = _shares(gain)
+    elif any(isinstance(each, AdaBoost) and each.variant == "real" for each in all_models(model)):
+        # Its vote is the log-odds of its most confident leaf, however few rows that holds.
+        credit = gain * (np.asarray(ensemble.vote)[:, None] > 0)
+    else:
+        credit = _shares(gain) * np.asarray(ensemble.vote)[:, None]
+    total = np.bincount(feature.ravel(), credit.ravel(), d)
     return pandas.Series(_shares(total), names(model, features, given, d), name="importance")
 
 
@@ -117,18 +125,47 @@ def _one_line(name: Any) -> str:
     return str(name) if str(name).isprintable() else repr(str(name))
 
 
-def _rule(nodes: Nodes, node: int, features: list[Any]) -> tuple[str, str]:
-    """The two sides of a node's test, in the units of the features."""
+def _tests(nodes: Nodes, node: int, features: list[Any]) -> list[str]:
+    """What sends a row to the left and to the right of a node, in the units of the features."""
     used = nodes.coefficient[node] != 0
-    coefficient, feature = nodes.coefficient[node, used].astype(float), nodes.feature[node, used]
-    offset, threshold = coefficient @ nodes.origin[feature], float(nodes.threshold[node])
-    # A large offset, such as a Unix time's, takes up digits of its own.
-    digits = 5 + int(np.clip(np.log10(abs(offset) / max(abs(threshold), 1) + 1), 0, 10))
-    terms = [
-        ("" if len(feature) == 1 == factor else f"{factor:.{digits}g} * ") + _one_line(features[column])
-        for factor, column in zip(coefficient, feature, strict=True)
-    ]
-    return " + ".join(terms).replace(" + -", " - "), f"{threshold + offset:.{digits}g}"
+    columns = nodes.feature[node, used]
+    factors = [str(factor) for factor in nodes.coefficient[node, used]]  # Each has all its digits.
+    terms = [_one_line(features[column]) for column in columns]
+    if factors != ["1.0"]:
+        terms = [f"{factor} * {term}" for factor, term in zip(factors, terms, strict=True)]
+    value = " + ".join(terms).replace(" + -", " - ")
+
+    missing_side = int(nodes.missing_right[node])
+    if np.isinf(nodes.threshold[node]):
+        return [f"{value} is {'missing' if side == missing_side else 'present'}" for side in (0, 1)]
+    # From the factors as they are written, or a large origin would magnify their last digit.
+    origins = nodes.origin[columns].tolist()
+    offset = sum(Fraction(factor) * Fraction(origin) for factor, origin in zip(factors, origins, strict=True))
+    threshold = repr(_shortest_threshold(nodes, node, Fraction(offset))).removesuffix(".0")
+    tests = [f"{value} <= {threshold}", f"{value} > {threshold}"]
+    if nodes.saw_missing[node]:
+        tests[missing_side] += " or missing"
+    return tests
+
+
+def _shortest_threshold(nodes: Nodes, node: int, offset: Fraction) -> float:
+    """The number of fewest digits that is nearer to the middle of the two sides than the true boundary is.
+
+    So it divides the training rows as the node does, and differs from its boundary only by rounding.
+    """
+    stored = nodes.threshold[node]
+    following = np.nextafter(stored, np.inf)
+    # A value is rounded before it is compared, so all goes left that rounds to the threshold or below.
+    boundary = (Fraction(float(stored)) + Fraction(float(following))) / 2
+    middle = Fraction(float(stored)) - Fraction(0 if nodes.nudge is None else float(nodes.nudge[node]))
+    roundings = [float(f"{float(middle + offset):.{digits}g}") for digits in range(1, 18)]
+    for candidate in (0.0, *roundings):
+        if abs(Fraction(candidate) - offset - middle) < boundary - middle:
+            return candidate
+    # The two sides are neighbouring floats, so only the last value that goes left will do.
+    last = float(boundary + offset)
+    goes_left = stored.dtype.type(Fraction(last) - offset) <= stored
+    return last if goes_left else math.nextafter(last, -math.inf)
 
 
 def branches(nodes: Nodes, features: list[Any], classes: list[Any], depth: int | None) -> list[Branch]:
@@ -147,12 +184,7 @@ def branches(nodes: Nodes, features: list[Any], classes: list[Any], depth: int |
             Branch(parent, level, condition, verdict + " ..." * (ends and left > 0), winner, certainty, ends)
         )
         if not ends:
-            value, threshold = _rule(nodes, node, features)
-            tests = [f"{value} <= {threshold}", f"{value} > {threshold}"]
-            if nodes.threshold[node] == np.inf:
-                tests = [f"{value} is present", f"{value} is missing"]
-            elif nodes.saw_missing[node]:
-                tests[int(nodes.missing_right[node])] += " or missing"
+            tests = _tests(nodes, node, features)
             waiting += [(left + side, len(found) - 1, tests[side]) for side in (1, 0)]
     return found
 

@@ -27,6 +27,28 @@ def test_a_tree_as_text():
     assert fitted.tree_text(["u", "v"], depth=1).startswith("u <= 2: a (p = 0.75, 50% of the weight) ...\n")
 
 
+@pytest.mark.parametrize(
+    ("values", "shown"),
+    [
+        ([10115, 20095, 50667, 50668, 80331, 90402], "50667.5"),
+        ([19510105, 19700611, 19860314, 19860315, 20020820, 20231130], "19860314.5"),
+        ([-33.9, 10.5, 48.8561, 48.8564, 52.5, 60.1], "48.85625"),
+        ([-3, -2, -0.1, 0.1, 2, 3], "0"),
+        ([0, 1e-9, 2e-9, 3e-9, 1, 2], "2.5e-09"),
+    ],
+)
+def test_a_printed_threshold_has_the_digits_of_the_rule(values, shown):
+    fitted = jc.fit(jc.tree(1), np.array(values, float)[:, None], [0, 0, 0, 1, 1, 1])
+    assert fitted.tree_text().startswith(f"x0 <= {shown}: 0 ")
+
+
+def test_a_printed_threshold_parts_neighbouring_floats():
+    for low in np.random.default_rng(0).uniform(1, 2, 20).astype(np.float32):
+        high = np.nextafter(low, np.float32(2))
+        fitted = jc.fit(jc.tree(1), np.array([[-9], [0], [low], [high], [5], [9]]), [0, 0, 0, 1, 1, 1])
+        assert float(low) <= float(fitted.tree_text().split()[2].rstrip(":")) < float(high)
+
+
 def test_a_picture_keeps_names_as_text():
     ax = jc.fit(jc.tree(), TABLE, LABELS).plot_tree()
     ax.figure.savefig(io.BytesIO())  # Read as mathematics, $x^$ would not draw.
@@ -64,6 +86,20 @@ def test_importances_match_scikit_learn():
     ):
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_real_adaboost_weighs_importances_by_the_gain():
+    X, y = blobs(60)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 60)
+    total = np.zeros(60)
+    gains = np.zeros(4)
+    for _ in range(6):
+        stump = DecisionTreeClassifier(max_depth=1).fit(X, y, weights * np.exp((0.5 - y) * total))
+        gains += stump.tree_.compute_feature_importances(normalize=False)
+        p = stump.predict_proba(X) + 1e-30
+        total += np.clip(np.log(p[:, 1] / p[:, 0]), -8, 8)
+    fitted = jc.fit(jc.adaboost(6, variant="real"), X, y, weights)
+    np.testing.assert_allclose(fitted.importances(), gains / gains.sum(), atol=1e-4)
 
 
 def test_names_do_not_pass_a_step_that_mixes_columns():
