@@ -9,13 +9,15 @@ mean over the targets for which it is defined.
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.folds import require_count
+from jaxclass.core.folds import is_concrete, require_count
 from jaxclass.functional import losses, predictions
 from jaxclass.functional.decisions import confidence, maximum_a_posteriori
 from jaxclass.functional.objectives import empirical_risk
@@ -56,6 +58,22 @@ def _rows(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None) -> tuple[Ar
     return scores, y.astype(jnp.int32), jnp.where(unusable & (weight != 0), jnp.nan, weight)
 
 
+def _keeping_digits(metric: Callable[..., Array]) -> Callable[..., Array]:
+    """Measure NumPy's float64 scores as they are. JAX would first round them, and so tie some."""
+
+    @functools.wraps(metric)
+    def measure(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None, **options: int) -> Array:
+        if getattr(scores, "dtype", None) != np.float64 or not is_concrete((scores, y, weight)):
+            return metric(scores, y, weight, **options)
+        usual = jax.dtypes.canonicalize_dtype(np.float64)
+        # Copies, as a trace holds each array in one precision, and the caller's may use these too.
+        arrays = [None if each is None else np.array(each) for each in (scores, y, weight)]
+        with jax.enable_x64(True):
+            return metric(*arrays, **options).astype(usual)
+
+    return measure
+
+
 def _over_targets(metric: Callable[..., Array]) -> Callable[..., Array]:
     @functools.wraps(metric)
     def measure(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Array:
@@ -64,7 +82,7 @@ def _over_targets(metric: Callable[..., Array]) -> Callable[..., Array]:
         each = jax.vmap(metric, (1, 1, None))(jnp.asarray(scores), jnp.asarray(y), weight)
         return jnp.nanmean(each) + 0 * confusion_matrix(scores, y, weight).sum()
 
-    return measure
+    return _keeping_digits(measure)
 
 
 @_over_targets
@@ -78,6 +96,7 @@ def error(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> F
     return empirical_risk(maximum_a_posteriori(scores) != y, weight)
 
 
+@_keeping_digits
 def top_k_error(
     scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None, *, k: int = 5
 ) -> Float[Array, ""]:
@@ -111,7 +130,7 @@ def log_loss(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -
     1.3863
     """
     scores, y, weight = _rows(scores, y, weight)
-    return empirical_risk(losses.softmax(scores, y), weight)
+    return empirical_risk(losses.softmax(_below_the_top(scores), y), weight)
 
 
 @_over_targets
@@ -126,6 +145,7 @@ def brier(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> F
     return empirical_risk(squares[:, 1] if scores.shape[1] == 2 else squares.sum(1), weight)
 
 
+@_keeping_digits
 def confusion_matrix(
     scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None
 ) -> Float[Array, "*targets true predicted"]:
@@ -137,8 +157,11 @@ def confusion_matrix(
     if jnp.asarray(y).ndim == 2:
         return jax.vmap(confusion_matrix, (1, 1, None))(jnp.asarray(scores), jnp.asarray(y), weight)
     scores, y, weight = _rows(scores, y, weight)
-    empty = jnp.zeros((scores.shape[1],) * 2, weight.dtype)
-    return empty.at[y, maximum_a_posteriori(scores)].add(weight) + 0 * weight.sum()
+    predicted = maximum_a_posteriori(scores)
+    with jax.enable_x64(True):  # A scatter adds one row at a time, so float32 would drift, and stop at 2^24.
+        empty = jnp.zeros((scores.shape[1],) * 2, jnp.float64)
+        matrix = empty.at[y, predicted].add(weight.astype(jnp.float64)).astype(weight.dtype)
+    return jnp.where(jnp.isnan(weight).any(), jnp.nan, matrix)
 
 
 @_over_targets
@@ -163,6 +186,7 @@ def f1(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Floa
     return twice_right[1] / marked[1] if len(marked) == 2 else jnp.nanmean(twice_right / marked)
 
 
+@_keeping_digits
 def macro_f1(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
     """The mean F1 of the targets, or classes, that are seen or predicted.
 
@@ -173,6 +197,7 @@ def macro_f1(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -
     return jnp.nanmean(twice_right / marked) + 0 * marked.sum()
 
 
+@_keeping_digits
 def micro_f1(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
     """The F1 of the counts summed over all targets. With one label a row, that is the accuracy.
 
@@ -199,9 +224,9 @@ def auc(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Flo
     0.75
     """
 
-    def area(h: Array, positive: Array, negative: Array) -> Array:
-        outranked_by = (_weight_above(h, negative, ties=True) + _weight_above(h, negative, ties=False)) / 2
-        return 1 - empirical_risk(outranked_by, positive) / negative.sum()
+    def area(ranking: _Ranking, positive: Array, negative: Array) -> Array:
+        outranked_by = (ranking.above(negative) + ranking.down_to(negative)) / 2
+        return 1 - empirical_risk(outranked_by / ranking.down_to(negative)[-1], positive)
 
     return _each_against_the_rest(area, *_rows(scores, y, weight))
 
@@ -216,8 +241,9 @@ def average_precision(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None 
     0.5
     """
 
-    def area(h: Array, positive: Array, negative: Array) -> Array:
-        right, wrong = _weight_above(h, positive, ties=True), _weight_above(h, negative, ties=True)
+    def area(ranking: _Ranking, positive: Array, negative: Array) -> Array:
+        right = ranking.down_to(positive)
+        wrong = ranking.down_to(negative)
         return empirical_risk(right / (right + wrong), positive)
 
     return _each_against_the_rest(area, *_rows(scores, y, weight))
@@ -232,26 +258,68 @@ def error_coverage(
     [[1.0, 0.0], [0.5, 1.0], [0.0, 0.5]]
     """
     scores, y, weight = _rows(scores, y, weight)
-    gap = confidence(predictions.posterior(scores))
-    answered = _weight_above(gap, weight, ties=True)
-    wrong = _weight_above(gap, weight * (maximum_a_posteriori(scores) != y), ties=True)
-    order = jnp.argsort(-gap)
-    return gap[order], answered[order] / answered.max(), (wrong / answered)[order]
+    gap = confidence(predictions.posterior(scores))  # Rounded as it is for `abstaining`, whose curve this is.
+    ranking = _rank(gap)
+    answered = ranking.down_to(weight[ranking.order])
+    wrong = ranking.down_to((weight * (maximum_a_posteriori(scores) != y))[ranking.order])
+    return gap[ranking.order], answered / answered.max(), wrong / answered
 
 
-def _weight_above(h: Float[Array, " n"], weight: Float[Array, " n"], ties: bool) -> Float[Array, " n"]:
-    order = jnp.argsort(-h)
-    running = jnp.pad(jnp.cumsum(weight[order]), (1, 0))
-    return running[jnp.searchsorted(-h[order], -h, side="right" if ties else "left")]
+class _Ranking(NamedTuple):
+    """The rows from the highest score down. The one at place i ties with those at `start[i]:stop[i]`.
+
+    The methods take and give a value for each place. XLA sums them as a tree, so float32 does not drift.
+    """
+
+    order: Int[Array, " n"]
+    start: Int[Array, " n"]
+    stop: Int[Array, " n"]
+
+    def above(self, weight: Float[Array, " n"]) -> Float[Array, " n"]:
+        """The weight of the rows that score higher."""
+        return jnp.pad(jnp.cumsum(weight), (1, 0))[self.start]
+
+    def down_to(self, weight: Float[Array, " n"]) -> Float[Array, " n"]:
+        """The weight of the rows that score at least as high."""
+        return jnp.cumsum(weight)[self.stop - 1]
+
+
+def _rank(h: Float[Array, " n"]) -> _Ranking:
+    places = jnp.arange(len(h), dtype=jnp.int32)
+    rising, order = jax.lax.sort_key_val(-h, places)
+    steps = rising[1:] != rising[:-1]
+    start = jax.lax.cummax(jnp.where(jnp.append(True, steps), places, 0))
+    stop = jax.lax.cummin(jnp.where(jnp.append(steps, True), places + 1, len(h)), reverse=True)
+    return _Ranking(order, start, stop)
 
 
 def _each_against_the_rest(
-    measure: Callable[[Array, Array, Array], Array], scores: Array, y: Array, weight: Array
+    measure: Callable[[_Ranking, Array, Array], Array], scores: Array, y: Array, weight: Array
 ) -> Float[Array, ""]:
-    def one(h: Float[Array, " n"], member: Bool[Array, " n"]) -> Array:
-        return measure(h, weight * member, weight * ~member) + 0 * weight.sum()
+    def one(ranking: _Ranking, member: Bool[Array, " n"]) -> Array:
+        ranked = weight[ranking.order]
+        positive = member[ranking.order]
+        return measure(ranking, ranked * positive, ranked * ~positive) + 0 * weight.sum()
 
+    classes = jnp.array([1]) if scores.shape[1] == 2 else jnp.arange(scores.shape[1])
+    with jax.enable_x64(True):  # Rounding the log-odds to float32 would tie rows whose scores differ.
+        log_odds = _log_odds(jax.lax.stop_gradient(scores).astype(jnp.float64))
+        rankings = jax.vmap(_rank, 1)(log_odds)
+    return jnp.nanmean(jax.vmap(one)(rankings, y == classes[:, None]))
+
+
+def _log_odds(scores: Float[Array, "n classes"]) -> Float[Array, "n ranked"]:
+    """ln(p / (1 - p)) of each class, or of the second of two. Unlike p, it does not round to a tie near 1."""
     if scores.shape[1] == 2:
-        return one(scores[:, 1] - scores[:, 0], y == 1)
-    members = y == jnp.arange(scores.shape[1])[:, None]
-    return jnp.nanmean(jax.vmap(one)(predictions.log_posterior(scores).T, members))
+        return scores[:, 1:] - scores[:, :1]
+    below = _below_the_top(scores)
+    # Sorted, so that the same scores in another order of the classes give the very same sum.
+    without_top = jax.nn.logsumexp(jnp.sort(below, 1)[:, :-1], 1, keepdims=True)
+    without_own = jnp.log1p(jnp.exp(without_top) - jnp.exp(below))
+    return below - jnp.where(below == 0, without_top, without_own)
+
+
+def _below_the_top(scores: Float[Array, "n classes"]) -> Float[Array, "n classes"]:
+    """Each score less its row's highest, so that an offset which they share takes up no digits."""
+    top = jax.lax.stop_gradient(scores.max(1, keepdims=True))
+    return jnp.where(scores == jnp.inf, 0, scores - jnp.where(top == -jnp.inf, 0, top))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
@@ -18,11 +19,21 @@ def empirical_risk(loss: Float[ArrayLike, " n"], weight: Float[ArrayLike, " n"] 
     >>> float(empirical_risk(jnp.array([1.0, 3.0, jnp.nan]), jnp.array([3.0, 1.0, 0.0])))
     1.5
     """
-    loss = jnp.asarray(loss)
+    loss = _as_floats(loss)
     if weight is None:
         return loss.mean()
-    weight = jnp.asarray(weight)
-    return jnp.sum(weight * jnp.where((weight > 0) | jnp.isfinite(loss), loss, 0)) / weight.sum()
+    weight = _as_floats(weight)
+    loss = jnp.where((weight > 0) | jnp.isfinite(loss), loss, 0)
+    # Dividing by a power of two near the largest weight rounds nothing, and keeps the sums in range.
+    largest = jax.lax.stop_gradient(jnp.max(weight, initial=0))
+    weight /= jax.lax.reduce_precision(largest / 2, jnp.finfo(weight.dtype).nexp, mantissa_bits=0)
+    return jnp.sum(weight * loss) / weight.sum()
+
+
+def _as_floats(values: ArrayLike) -> Array:
+    """In 32 bits or more, as sums of integers and of shorter floats overflow."""
+    values = jnp.asarray(values)
+    return values.astype(jnp.promote_types(values.dtype, jnp.float32))
 
 
 def regularized(

@@ -15,10 +15,12 @@ def draws(weight: Float[Array, " n"], key: Array) -> Int[Array, " n"]:
     bits = jax.random.bits(key, (len(weight) + 1,), "uint32") >> 1
     (live,), count = jnp.nonzero(weight > 0, size=len(weight)), jnp.sum(weight > 0)
     ranks = jnp.arange(len(weight))
-    running = jnp.cumsum(jnp.where(ranks < count, weight[live] / weight.max(), 0))
-    expected = running * (count / running[-1])
-    ends = jnp.floor(expected) + (expected % 1 > bits[0] / 2.0**31)
+    relative = jnp.where(ranks < count, weight[live] / weight.max(), 0)
+    with jax.enable_x64(True):  # Past a million rows, float32 has few bits left for a count's fraction.
+        running = jnp.cumsum(jax.lax.stop_gradient(relative).astype(jnp.float64))
+        expected = running * (count / running[-1])
+        ends = (jnp.floor(expected) + (expected % 1 > bits[0] / 2.0**31)).astype(jnp.int32)
     # A draw goes to the first row whose end is past it.
-    drawn = jnp.cumsum(jnp.zeros_like(ranks).at[ends.astype(int)].add(1, mode="drop"))
+    drawn = jnp.cumsum(jnp.zeros_like(ranks).at[ends].add(1, mode="drop"))
     order = jnp.argsort(jnp.where(ranks < count, bits[1:], ~jnp.uint32(0)))
     return live[jnp.minimum(drawn, count - 1)[order]]

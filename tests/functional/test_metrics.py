@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from sklearn import metrics as theirs
 
 from jaxclass import metrics
@@ -50,6 +50,43 @@ def test_signed_labels_and_bare_predictions():
 
 def test_auc_ranks_scores_whose_posteriors_round_to_1():
     assert metrics.auc(np.array([40.0, 50.0, 60.0]), np.array([0, 1, 1])) == 1
+
+
+def test_confident_classes_are_ranked_by_their_log_odds():
+    random = np.random.default_rng(0)
+    y = random.integers(0, 4, 80)
+    scores = (100 * (random.normal(size=(80, 4)) + np.eye(4)[y])).astype(np.float32)
+    odds = np.column_stack([scores[:, c] - logsumexp(np.delete(scores, c, 1), 1) for c in range(4)])
+    for name, peer in (("auc", theirs.roc_auc_score), ("average_precision", theirs.average_precision_score)):
+        ours = jax.jit(getattr(metrics, name))(scores, y, np.ones(80))
+        assert ours == pytest.approx(peer(np.eye(4)[y], odds), abs=1e-6)
+
+
+def test_millions_of_weights_add_up_as_in_float64():
+    """The rows repeat 80 distinct ones, so the answer is that of those 80, by their counts."""
+    random = np.random.default_rng(0)
+    scores = random.normal(size=(80, 2)).astype(np.float32)
+    y = random.integers(0, 2, 80)
+    rows = np.sort(random.integers(0, 80, 2_000_000))
+    weight = np.full(len(rows), 0.1, np.float32)
+    wanted = expected(scores.astype(float), y, 0.1 * np.bincount(rows))
+    measure = jax.jit(lambda *rows: {name: getattr(metrics, name)(*rows) for name in wanted})
+    for name, ours in measure(scores[rows], y[rows], weight).items():
+        np.testing.assert_allclose(ours, wanted[name], rtol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e37])
+def test_the_unit_of_the_weights_changes_no_mean(unit):
+    h = np.linspace(-9, 9, 80, dtype=np.float32)
+    y = np.arange(80) % 2
+    loss = jax.jit(metrics.log_loss)(h, y, np.full(80, unit))
+    assert loss == pytest.approx(np.logaddexp(0, (1 - 2 * y) * h).mean(), rel=1e-6)
+
+
+def test_float64_scores_are_not_rounded_into_ties():
+    y = np.array([0, 1, 1])
+    assert metrics.auc(1 - np.array([3e-12, 2e-12, 1e-12]), y) == 1
+    assert metrics.error(1e9 + np.eye(2)[y], y) == 0
 
 
 def test_unequal_lengths_are_refused():

@@ -99,6 +99,14 @@ def test_rows_are_drawn_in_proportion_to_weight(seed):
     assert not counts[weight == 0].any()
 
 
+def test_a_million_rows_are_each_drawn_as_their_weight_asks():
+    """Systematic resampling rounds the running count, so that is never a whole draw off."""
+    weight = np.random.default_rng(0).uniform(0.1, 1, 1_000_000).astype(np.float32)
+    running = np.cumsum(np.bincount(draws(weight, KEY), minlength=len(weight)))
+    behind = running - np.cumsum(weight, dtype=float) / weight.mean(dtype=float)
+    assert np.ptp(behind) < 1.01
+
+
 def test_bytes_stay_bytes_and_a_memory_map_gives_the_same_model(tmp_path):
     pixels = np.clip(128 + 30 * X, 0, 255).astype(np.uint8).reshape(-1, 2, 2)
     np.save(tmp_path / "X.npy", pixels)
