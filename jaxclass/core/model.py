@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from jaxclass.core.data import Data
@@ -135,7 +136,7 @@ def _room(instance: Any, name: str) -> int:
 
 def _remember_room(count: Any, room: int) -> None:
     """Tie the room to a traced count itself, so that it follows the count into a model made anew."""
-    if isinstance(count, jax.core.Tracer) and room > 0 and id(count) not in _ROOM_OF_TRACER:
+    if isinstance(count, Tracer) and room > 0 and id(count) not in _ROOM_OF_TRACER:
         _ROOM_OF_TRACER[id(count)] = room
         weakref.finalize(count, _ROOM_OF_TRACER.pop, id(count), None)
 
