@@ -90,11 +90,23 @@ def importances(model: Model, params: Any, features: Features, given: Any) -> "p
         credit = _shares(gain)
     elif any(isinstance(each, AdaBoost) and each.variant == "real" for each in all_models(model)):
         # Its vote is the log-odds of its most confident leaf, however few rows that holds.
-        credit = gain * (np.asarray(ensemble.vote)[:, None] > 0)
+        credit = gain * _weight_of_rounds(nodes, np.asarray(ensemble.vote))[:, None]
     else:
         credit = _shares(gain) * np.asarray(ensemble.vote)[:, None]
     total = np.bincount(feature.ravel(), credit.ravel(), d)
     return pandas.Series(_shares(total), names(model, features, given, d), name="importance")
+
+
+def _weight_of_rounds(nodes: Nodes, vote: np.ndarray) -> np.ndarray:
+    """The total weight that each round of real AdaBoost is fitted to, or 0 if it does not vote.
+
+    That is the exponential loss so far. A tree records its gains as if the total were 1.
+    """
+    leaves = nodes.weight.astype(float) * (nodes.left == 0)[..., None]
+    first, second = np.moveaxis(np.maximum(leaves, np.finfo(float).tiny), -1, 0)
+    log_odds = np.clip(np.log(second) - np.log(first), -vote[:, None], vote[:, None])
+    shrinkage = np.sum(first * np.exp(log_odds / 2) + second * np.exp(-log_odds / 2), 1)
+    return np.cumprod([1, *shrinkage[:-1]]) * (vote > 0)
 
 
 def _shares(values: np.ndarray) -> np.ndarray:

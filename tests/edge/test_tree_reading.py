@@ -94,8 +94,9 @@ def test_real_adaboost_weighs_importances_by_the_gain():
     total = np.zeros(60)
     gains = np.zeros(4)
     for _ in range(6):
-        stump = DecisionTreeClassifier(max_depth=1).fit(X, y, weights * np.exp((0.5 - y) * total))
-        gains += stump.tree_.compute_feature_importances(normalize=False)
+        boosted = weights * np.exp((0.5 - y) * total)
+        stump = DecisionTreeClassifier(max_depth=1).fit(X, y, boosted)
+        gains += boosted.sum() * stump.tree_.compute_feature_importances(normalize=False)
         p = stump.predict_proba(X) + 1e-30
         total += np.clip(np.log(p[:, 1] / p[:, 0]), -8, 8)
     fitted = jc.fit(jc.adaboost(6, variant="real"), X, y, weights)
