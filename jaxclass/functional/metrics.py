@@ -68,7 +68,7 @@ def _keeping_digits(metric: Callable[..., Array]) -> Callable[..., Array]:
         usual = jax.dtypes.canonicalize_dtype(np.float64)
         # Copies, as a trace holds each array in one precision, and the caller's may use these too.
         arrays = [None if each is None else np.array(each) for each in (scores, y, weight)]
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
             return metric(*arrays, **options).astype(usual)
 
     return measure

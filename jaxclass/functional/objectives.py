@@ -19,21 +19,13 @@ def empirical_risk(loss: Float[ArrayLike, " n"], weight: Float[ArrayLike, " n"] 
     >>> float(empirical_risk(jnp.array([1.0, 3.0, jnp.nan]), jnp.array([3.0, 1.0, 0.0])))
     1.5
     """
-    loss = _as_floats(loss)
-    if weight is None:
-        return loss.mean()
-    weight = _as_floats(weight)
+    loss = jnp.asarray(loss)
+    weight = jnp.ones_like(loss) if weight is None else jnp.asarray(weight)
+    dtype = jnp.result_type(loss, weight, jnp.float32)
     loss = jnp.where((weight > 0) | jnp.isfinite(loss), loss, 0)
-    # Dividing by a power of two near the largest weight rounds nothing, and keeps the sums in range.
-    largest = jax.lax.stop_gradient(jnp.max(weight, initial=0))
-    weight /= jax.lax.reduce_precision(largest / 2, jnp.finfo(weight.dtype).nexp, mantissa_bits=0)
-    return jnp.sum(weight * loss) / weight.sum()
-
-
-def _as_floats(values: ArrayLike) -> Array:
-    """In 32 bits or more, as sums of integers and of shorter floats overflow."""
-    values = jnp.asarray(values)
-    return values.astype(jnp.promote_types(values.dtype, jnp.float32))
+    with jax.enable_x64(True):  # Some of XLA's sums drift in float32, by 1e-4 over a million rows.
+        weight = weight.astype(jnp.float64)
+        return (jnp.sum(weight * loss) / weight.sum()).astype(dtype)
 
 
 def regularized(

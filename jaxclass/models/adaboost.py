@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.model import Info, Model, model, most, require_model, stages
 from jaxclass.core.settings import one_of, stage_count
+from jaxclass.functional.objectives import empirical_risk
 from jaxclass.models.tree import Fitter, Tree, tree_for, with_trees
 from jaxclass.models.trees.ensembles import Ensemble
 from jaxclass.models.trees.nodes import floored_log
@@ -107,7 +108,7 @@ def _boost(fit: Fitter, base: Model, data: Data, key: Array, rounds: int, varian
         params, info = fit(weight, jax.random.fold_in(key, state.done))
         scores = jnp.where(live[:, None], base.apply(params, data.X), 0).astype(dtype)
         wrong = _choice(scores) != data.y
-        error = jnp.sum(weight * wrong) / weight.sum()
+        error = empirical_risk(wrong, weight)
         if variant == "real":
             vote = jnp.minimum(jnp.abs(scores[:, 1] - scores[:, 0]).max(), _MOST_LOG_ODDS)
             change = (1 - 2 * data.y) * _ballots(scores, vote, variant)[:, 1] / 2

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from jaxclass.core.data import Data
 from jaxclass.core.model import Info, model, most, stages
 from jaxclass.core.settings import stage_count
+from jaxclass.functional.objectives import empirical_risk
 from jaxclass.models.tree import Fitter, Tree, tree_for, with_trees
 from jaxclass.models.trees.ensembles import Ensemble
 from jaxclass.models.trees.nodes import Nodes, floored_log
@@ -74,7 +75,7 @@ def _bag(fit: Fitter, base: Tree, data: Data, key: Array, trees: int) -> tuple[N
         nodes, info = fit(draws * data.weight, for_features)
         votes += jnp.where(draws[:, None] == 0, nodes.posterior(data.X), 0)
         judged = data.user_weight * (votes.sum(1) > 0)
-        return votes, (nodes, info, jnp.sum(judged * (votes.argmax(1) != data.y)) / judged.sum())
+        return votes, (nodes, info, empirical_risk(votes.argmax(1) != data.y, judged))
 
     no_votes = jnp.zeros((len(data.y), data.n_classes), data.X.dtype)
     return jax.lax.scan(add_tree, no_votes, jnp.arange(trees))[1]

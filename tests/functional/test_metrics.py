@@ -83,10 +83,22 @@ def test_the_unit_of_the_weights_changes_no_mean(unit):
     assert loss == pytest.approx(np.logaddexp(0, (1 - 2 * y) * h).mean(), rel=1e-6)
 
 
+def test_a_mean_that_is_summed_in_float64_has_its_derivatives():
+    h = np.array([0.5, -1, 2], np.float32)
+    y = np.array([1, 0, 0])
+    share = np.array([0.5, 0.3, 0.2], np.float32)
+    p = 1 / (1 + np.exp(-h))
+    gradient = jax.jit(jax.grad(jax.jit(metrics.log_loss)))(h, y, 7 * share)
+    np.testing.assert_allclose(gradient, share * (p - y), rtol=1e-5)
+    hessian = jax.jit(jax.hessian(metrics.log_loss))(h, y, 7 * share)
+    np.testing.assert_allclose(hessian, np.diag(share * p * (1 - p)), rtol=1e-5)
+
+
 def test_float64_scores_are_not_rounded_into_ties():
     y = np.array([0, 1, 1])
     assert metrics.auc(1 - np.array([3e-12, 2e-12, 1e-12]), y) == 1
     assert metrics.error(1e9 + np.eye(2)[y], y) == 0
+    assert jax.jit(lambda: metrics.f1(1e9 + np.eye(2)[y], y))() == 1
 
 
 def test_unequal_lengths_are_refused():
