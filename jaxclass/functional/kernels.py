@@ -13,7 +13,8 @@ from jaxtyping import Array, Float
 from jaxclass.core.folds import require_count
 from jaxclass.core.model import call_traced, cannot_be_traced
 from jaxclass.core.moments import squared_lengths, total_variance
-from jaxclass.core.views import Affine, as_array, as_view, is_sparse, multiply
+from jaxclass.core.views import Affine, as_array, as_view, multiply
+from jaxclass.functional import distances
 
 __all__ = ["linear", "polynomial", "rbf"]
 
@@ -24,11 +25,8 @@ def linear(A: Any, B: Any) -> Float[Array, "n m"]:
     >>> linear(jnp.array([[1.0, 2.0]]), jnp.array([[3.0, 1.0]])).tolist()
     [[5.0]]
     """
-    if is_sparse(B):
-        return multiply(B, as_array(A).T).T
-    if isinstance(B, Affine):  # The scale goes onto A, so that a large B is not copied.
-        A = as_array(A)
-        return multiply(A * B.scale, B.base.T) + multiply(A, B.shift)[:, None]
+    if isinstance(B, Affine):
+        return distances.inner_products(A, B)
     return multiply(A if isinstance(A, Affine) else jnp.asarray(A), jnp.asarray(B).T)
 
 
@@ -47,9 +45,8 @@ def rbf(A: Any, B: Any, gamma: ArrayLike = 1.0) -> Float[Array, "n m"]:
     >>> round(float(rbf(jnp.array([[0.0]]), jnp.array([[2.0]]), 0.25)[0, 0]), 4)
     0.3679
     """
-    A, B = as_view(A), as_view(B)
-    distance = squared_lengths(A)[:, None] + squared_lengths(B) - 2 * linear(A, B)
-    return jnp.exp(-jnp.multiply(gamma, jnp.maximum(distance, 0)))
+    gamma = jnp.asarray(gamma)
+    return jnp.exp(-gamma * distances.squared_distances(as_view(A), as_view(B), gamma.max() / 1.0))
 
 
 _BY_NAME: dict[str, Callable[..., Array]] = {"rbf": rbf, "polynomial": polynomial, "linear": linear}
@@ -78,6 +75,12 @@ class Kernel:
     def about(self, X: Affine, training: Affine) -> Affine:
         """X less any large offset of the training rows, if the kernel depends only on differences."""
         return X - training.shift if self.function is rbf else X
+
+    def is_imprecise(self, X: Affine, weight: Array, gamma: Array) -> Array:
+        """Whether distances between these training rows, from `about`, lose their digits."""
+        if self.function is not rbf or distances.takes_differences(X):
+            return jnp.array(False)
+        return distances.cancels(jnp.where(weight > 0, squared_lengths(X), 0), gamma)
 
     def finite(self, A: Array, B: Any, settings: dict[str, Any]) -> Float[Array, "n m"]:
         """With overflow clipped: a row of weight 0 may be wild, and is only ever multiplied by 0."""

@@ -9,6 +9,8 @@ from jaxclass.functional.decisions import sign
 
 __all__ = ["exponential", "hinge", "logistic", "softmax", "squared_hinge", "zero_one"]
 
+STEEPEST_EXPONENT = 30.0
+
 
 def zero_one(h: Float[ArrayLike, "*n"], y: Float[ArrayLike, "*n"]) -> Float[Array, "*n"]:
     """1 where the sign of h is not y, else 0.
@@ -52,9 +54,10 @@ def exponential(h: Float[ArrayLike, "*n"], y: Float[ArrayLike, "*n"]) -> Float[A
     >>> float(exponential(0.0, 1))
     1.0
     """
-    margin = jnp.multiply(y, h)
-    clipped = jnp.where(margin < -30, -30.0, margin)
-    return jnp.exp(-clipped) * (1 + jnp.where(margin < -30, -30 - margin, 0))
+    exponent = -jnp.multiply(y, h)
+    steep = exponent > STEEPEST_EXPONENT
+    beyond = jnp.where(steep, exponent - STEEPEST_EXPONENT, 0)
+    return jnp.exp(jnp.where(steep, STEEPEST_EXPONENT, exponent)) * (1 + beyond)
 
 
 def softmax(scores: Float[ArrayLike, "*n classes"], y: Int[ArrayLike, "*n"], axis: int = -1) -> Array:

@@ -14,11 +14,12 @@ from jaxclass.core.settings import number
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, as_view
 from jaxclass.functional import predictions
+from jaxclass.solvers import span
 from jaxclass.solvers.lanes import as_lane
 from jaxclass.solvers.nearby import Anchor, minimize_nearby
-from jaxclass.solvers.preconditioner import is_wide
-from jaxclass.solvers.problem import Loss, Problem, Solution, starting_at
-from jaxclass.solvers.smooth import minimize
+from jaxclass.solvers.preconditioner import is_factored
+from jaxclass.solvers.problem import ModelLoss, Problem, Solution, starting_at
+from jaxclass.solvers.smooth import is_unproven, minimize, settle
 
 TOLERANCE = 2e-5  # Of an estimate of the gap.
 PROVEN_TOLERANCE = 5e-4  # Of a bound on it, which is looser than the gap itself.
@@ -100,20 +101,24 @@ def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
 
 @functools.partial(jax.jit, static_argnames="loss")
 def fit_hyperplanes(
-    model: Any, loss: Loss, args: Any, data: Data, start: Hyperplanes | Anchor | None
+    model: Any, loss: ModelLoss, args: Any, data: Data, start: Hyperplanes | Anchor | None
 ) -> tuple[Hyperplanes, Info]:
     """Minimize the mean of a smooth loss, plus the penalties of `model`."""
+    sturdy = not data.provisional
     if isinstance(start, Anchor):
         posed = pose(model, args, data, None)
         inputs = (posed.X, start), posed.problem, starting_at(posed.guess)
-        return report(posed, as_lane(minimize_nearby, loss, *inputs))
+        nearby = as_lane(minimize_nearby, loss, *inputs)
+        return report(posed, settle(loss, posed.X, posed.problem, nearby) if sturdy else nearby)
     posed = pose(model, args, data, start)
-    problem, guess = posed.problem, posed.guess
-    if problem.l1 is None and is_wide(posed.X, problem.row_scale):
+    problem = posed.problem
+    guess = posed.guess
+    if problem.l1 is None and not (is_factored(posed.X, problem) or span.is_smaller(posed.X)):
+        # The solver's measure is then a bound on the gap, which is looser than an estimate.
         problem = problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
     elif problem.l1 is None:
         guess = _or_priors(posed, data)
-    return report(posed, minimize(loss, posed.X, problem, guess))
+    return report(posed, minimize(loss, posed.X, problem, guess, sturdy))
 
 
 def _or_priors(posed: Posed, data: Data) -> Float[Array, "outputs stored+1"]:
@@ -133,6 +138,7 @@ def report(posed: Posed, solution: Solution) -> tuple[Hyperplanes, Info]:
         separable=solution.vanished & posed.contested,
         iterations=solution.iterations,
         objective=solution.objective,
+        imprecise=is_unproven(posed.X, problem, solution),
     )
 
 

@@ -18,6 +18,7 @@ from jaxclass.functional import predictions
 from jaxclass.functional.kernels import Kernel, resolve
 from jaxclass.models.hyperplanes import PROVEN_TOLERANCE
 from jaxclass.solvers.decomposition import Dual, Options, at_zero, maximize_dual
+from jaxclass.solvers.fallback import stopped_early
 from jaxclass.solvers.lanes import as_lane, without_derivative
 
 
@@ -76,8 +77,10 @@ class KernelSvm:
             lone_class = jnp.where(present[1], 1, -1) * predictions.ABSENT_LOG_ODDS
             beta, b = beta[:, 0], jnp.where(present.all(), b[0], lone_class)
         failed = ~(jnp.isfinite(found.objective) & (self.l2 > 0) & (gamma >= 0))  # pyright: ignore[reportOperatorIssue]
+        proven = found.converged & ~failed & ~self.kernel.is_imprecise(shared[0], data.weight, gamma)
         info = Info(
-            converged=jnp.all(found.converged & ~failed),
+            converged=proven.all(),
+            imprecise=jnp.any(~proven & ~stopped_early(found.iterations, limits[1])),
             failed=failed.any(),
             iterations=found.iterations.max(),
             objective=found.objective.sum() * self.l2,

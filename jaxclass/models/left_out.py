@@ -14,7 +14,7 @@ from jaxclass.functional import predictions
 from jaxclass.models.hyperplanes import Hyperplanes, Posed, pose, report
 from jaxclass.solvers.leverage import left_out_margins
 from jaxclass.solvers.nearby import TIGHT, Anchor, anchor
-from jaxclass.solvers.problem import Loss, Solution
+from jaxclass.solvers.problem import ModelLoss, Solution
 from jaxclass.solvers.smooth import minimize
 
 _MOST_ANCHORED = 1024  # Coefficients.
@@ -28,7 +28,7 @@ class Smooth:
     l1: Any
     tolerance: Any
 
-    def _loss(self, data: Data) -> tuple[Loss, Any]:
+    def _loss(self, data: Data) -> tuple[ModelLoss, Any]:
         """The loss of the margins, and its arguments."""
         raise NotImplementedError
 
@@ -41,11 +41,11 @@ class Smooth:
         """Whether rotating the features leaves the scores as they are."""
         return self.l1 is None
 
-    def _solved(self, data: Data) -> tuple[Loss, Posed, Solution]:
+    def _solved(self, data: Data) -> tuple[ModelLoss, Posed, Solution]:
         loss, args = self._loss(data)
         posed = pose(self, args, data, None)
         problem = posed.problem._replace(tolerance=jnp.minimum(posed.problem.tolerance, TIGHT))
-        return loss, posed, minimize(loss, posed.X, problem, posed.guess)
+        return loss, posed, minimize(loss, posed.X, problem, posed.guess, not data.provisional)
 
     def _anchor(self, data: Data, most: int) -> Anchor | None:
         """A start for fits that each lack a few rows, unless there are more than `most` coefficients."""

@@ -16,7 +16,14 @@ from jaxclass.core.model import Info, call_traced, cannot_be_traced, model, path
 from jaxclass.functional import losses
 from jaxclass.models.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
 from jaxclass.models.left_out import Smooth
-from jaxclass.solvers.problem import Loss
+from jaxclass.solvers.losses import Exponential, LogLoss, SquaredHinge
+from jaxclass.solvers.problem import Derivatives, ModelLoss
+
+_BUILT_IN = {
+    losses.logistic: LogLoss(),
+    losses.squared_hinge: SquaredHinge(),
+    losses.exponential: Exponential(),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +32,8 @@ class _ExampleLoss:
 
     function: Callable[..., Array]
     fixed: tuple[tuple[str, Any], ...]
+
+    has_corner = False
 
     def _of_one(self, traced: dict[str, Any], h: Array, y: Array) -> Array:
         value = jnp.asarray(call_traced(self.function, h, y, **traced, **dict(self.fixed)))
@@ -45,6 +54,28 @@ class _ExampleLoss:
         least = 0.01 * jnp.abs(slope) * (jnp.abs(slope) / (jnp.abs(value) + jnp.abs(slope) + 1e-30))
         return jnp.where(jnp.isfinite(bend), jnp.maximum(jnp.abs(bend), least), least)[None]
 
+    def _slope(self, z: Float[Array, "1 n"], args: Any) -> Float[Array, "1 n"]:
+        return jax.grad(lambda z: self.value(z, args).sum())(z)
+
+    def derivatives(self, z: Float[Array, "1 n"], args: Any, barrier: Array, least: Array) -> Derivatives:
+        slope = self._slope(z, args)[0]
+        curvature = self.curvature(z, args)[0]
+        counts = jnp.maximum(jnp.abs(slope), curvature) > least
+        return Derivatives.of_one_output(slope * counts, curvature * counts)
+
+    def fenchel_gap(
+        self, z: Float[Array, "1 n"], slope: Float[Array, "1 n"], args: Any
+    ) -> Float[Array, " n"]:
+        """That of the loss's quadratic model, as its conjugate is not known.
+
+        The model fails where it has the slope change sign, while the loss in fact goes flat.
+        """
+        own = self._slope(z, args)
+        curvature = self.curvature(z, args)
+        move = (slope - own) / jnp.where(curvature > 0, curvature, 1)
+        flattens = (jnp.sign(slope) * jnp.sign(own) < 0) & (self.curvature(z + move, args) < curvature / 4)
+        return jnp.where(flattens, jnp.inf, curvature * move**2 / 2)[0]
+
 
 @model
 class Linear(Smooth):
@@ -58,15 +89,17 @@ class Linear(Smooth):
 
     @property
     def _convex(self) -> bool:
-        return self.loss in (losses.logistic, losses.squared_hinge, losses.exponential)
+        return self.loss in _BUILT_IN
 
-    def _loss(self, data: Data) -> tuple[Loss, Any]:
+    def _loss(self, data: Data) -> tuple[ModelLoss, Any]:
         require_one_label(data, "linear")
         if data.n_classes != 2:
             raise ValueError(
                 f"linear() separates two classes, but the labels have {data.n_classes}; "
                 "wrap it: jc.one_vs_rest(jc.linear(...))"
             )
+        if self.loss in _BUILT_IN:
+            return _BUILT_IN[self.loss], signs(data)
         return _ExampleLoss(self.loss, self.fixed), (signs(data), self.traced)
 
     def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:

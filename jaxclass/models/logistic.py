@@ -1,6 +1,5 @@
 """Logistic regression, and its softmax form for more than two classes."""
 
-import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,34 +8,10 @@ from jaxtyping import Array, Float
 
 from jaxclass.core.data import Data, require_one_label, signs
 from jaxclass.core.model import Info, model, path
-from jaxclass.functional import losses
 from jaxclass.models.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
 from jaxclass.models.left_out import Smooth
-from jaxclass.solvers.problem import Loss
-
-
-@dataclasses.dataclass(frozen=True)
-class _LogLoss:
-    def value(self, z: Float[Array, "1 n"], args: Array) -> Float[Array, " n"]:
-        return losses.logistic(z[0], args)
-
-    def curvature(self, z: Float[Array, "1 n"], args: Array) -> Float[Array, "1 n"]:
-        odds = jnp.exp(-jnp.abs(z))
-        return odds / (1 + odds) ** 2
-
-
-@dataclasses.dataclass(frozen=True)
-class _SoftmaxLoss:
-    def value(self, z: Float[Array, "classes n"], args: Any) -> Float[Array, " n"]:
-        y, present = args
-        return losses.softmax(jnp.where(present[:, None], z, -jnp.inf), y, axis=0)
-
-    def curvature(self, z: Float[Array, "classes n"], args: Any) -> Float[Array, "classes n"]:
-        """p (1 - p), with 1 - p summed from the other classes where p rounds to 1."""
-        z = jnp.where(args[1][:, None], z, -jnp.inf)
-        odds = jnp.exp(z - z.max(0))
-        total, minor = odds.sum(0), jnp.where(odds < 1, odds, 0).sum(0)
-        return odds * jnp.maximum(total - odds, jnp.where(odds < 1, 0, minor)) / total**2
+from jaxclass.solvers.losses import LogLoss, SoftmaxLoss
+from jaxclass.solvers.problem import ModelLoss
 
 
 @model
@@ -46,14 +21,14 @@ class Logistic(Smooth):
     tolerance: ArrayLike = TOLERANCE
     max_iterations: ArrayLike = 1000
 
-    def _loss(self, data: Data) -> tuple[Loss, Any]:
+    def _loss(self, data: Data) -> tuple[ModelLoss, Any]:
         require_one_label(data, "logistic")
         if data.n_classes == 2:
-            return _LogLoss(), signs(data)
+            return LogLoss(), signs(data)
         present = data.class_totals() > 0
         # A row of weight 0 may have a label that no other row has; its loss must still be finite.
         y = jnp.where(data.weight > 0, data.y, jnp.argmax(present))
-        return _SoftmaxLoss(), (y, present)
+        return SoftmaxLoss(), (y, present)
 
     def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
         return fit_hyperplanes(self, *self._loss(data), data, start)
@@ -74,9 +49,9 @@ def logistic(
     Args:
         l2: By default 1e-4, or 0 beside an `l1`. scikit-learn's C is 1 / (l2 * n).
         l1: Makes coefficients exactly 0. Both penalties are paths: their values warm-start one another.
-        tolerance: Stop when the estimated gap to the optimum is this share of the objective. On wide sparse
-            data the gap is bounded instead, and the bound is held to 25 times this.
-        max_iterations: Stop here in any case, flagged as not converged. By default 1000, or 20,000 with `l1`.
+        tolerance: Stop when the estimated gap to the optimum is this share of the objective, and has passed
+            the test of convergence (docs/models.md).
+        max_iterations: The most that a solver may take. By default 1000, or 20,000 with `l1`.
 
     >>> import jaxclass as jc
     >>> fitted = jc.fit(jc.logistic(l2=0.1), [[-1.0], [1.0]], ["no", "yes"])

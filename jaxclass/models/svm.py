@@ -19,9 +19,10 @@ from jaxclass.core.views import as_view, multiply
 from jaxclass.functional import losses
 from jaxclass.models.hyperplanes import PROVEN_TOLERANCE, TOLERANCE, Hyperplanes, pose
 from jaxclass.models.linear import Linear
-from jaxclass.solvers import span
+from jaxclass.solvers import fallback, span
+from jaxclass.solvers.duality import balanced, reported
 from jaxclass.solvers.lanes import without_derivative
-from jaxclass.solvers.multipliers import balance, minimize_hinge, uncertified
+from jaxclass.solvers.multipliers import minimize_hinge, uncertified
 
 
 @jax.tree_util.register_dataclass
@@ -64,7 +65,13 @@ def _fit_hinge(model: "Svm", data: Data, start: Margins | None, hard: bool) -> t
     posed = pose(model, signs(data).astype(as_view(data.X).dtype), data, start)
     X, problem = without_derivative("a fit of the hinge loss or the hard margin", (posed.X, posed.problem))
     multipliers = jnp.zeros(len(X), X.dtype) if start is None else start.multipliers.astype(X.dtype)
-    found = span.solve(minimize_hinge, hard, X, problem, uncertified(posed.guess, multipliers))
+    quick = fallback.with_patience(X, problem)
+    found = span.solve(minimize_hinge, hard, X, quick, uncertified(posed.guess, multipliers))
+    # The quick solver takes a margin that is tiny beside the features for none, so that too is checked.
+    unproven = fallback.is_needed(X, problem, found.converged, found.iterations) & (problem.l2 > 0)
+    if not data.provisional and fallback.is_possible(X, 1):
+        found = fallback.hinge(hard, X, problem, found, unproven)
+        unproven &= ~(found.converged | found.inseparable)
     failed = found.inseparable | ~(jnp.isfinite(found.theta).all() & (problem.l2 > 0))
     return Margins(**vars(posed.hyperplanes(found.theta)), multipliers=found.multipliers), Info(
         converged=(found.converged | ~posed.contested) & ~failed,
@@ -73,6 +80,7 @@ def _fit_hinge(model: "Svm", data: Data, start: Margins | None, hard: bool) -> t
         objective=jnp.where(posed.contested, found.objective, 0),
         gap=jnp.where(posed.contested, found.gap, 0),
         inseparable=found.inseparable,
+        imprecise=unproven,
     )
 
 
@@ -82,10 +90,10 @@ def _fit_squared(model: "Svm", data: Data, start: Margins | None) -> tuple[Margi
     planes, info = smooth.fit(data, jax.random.key(0), start)
     y, share = signs(data), data.weight / data.weight.sum()
     multipliers = jnp.where(share > 0, 2 * losses.hinge(planes.scores(data.X)[:, 1], y), 0)
-    mass = balance(y, share * multipliers)
+    mass = jnp.abs(balanced((y * share * multipliers)[None])[0])
     pull = multiply(y * mass, as_view(data.X) - planes.origin)
     dual = jnp.sum(mass - mass**2 / jnp.where(share > 0, 4 * share, 1)) - jnp.sum(pull**2) / (2 * model.l2)
-    gap = jnp.where(planes.present.all(), 1 - dual / info.objective, 0)
+    gap = jnp.where(planes.present.all(), reported(1 - dual / info.objective), 0)
     return Margins(**vars(planes), multipliers=multipliers), dataclasses.replace(info, gap=gap)
 
 

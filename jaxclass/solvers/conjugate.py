@@ -1,9 +1,12 @@
 """Preconditioned nonlinear conjugate gradients, with all lanes in the same two matrix products.
 
 Work goes in rounds. A round builds a preconditioner where the lanes stand, then iterates. A lane stops
-when its estimated gap to the optimum is within tolerance. That estimate rests on the preconditioner,
-so it counts only if the preconditioner fits the lane's own rows and is still fresh; otherwise the lane
-waits for the next round.
+when its estimated gap to the optimum is within tolerance, and is converged once that is confirmed on its own
+rows. Otherwise it waits for the next round.
+
+The estimate is Newton's decrement. On tall data it is confirmed if the preconditioner matches the lane's
+curvature, both where the lane stands and well beyond its next step. Where curvature hangs on single rows, or
+there is no factor, it takes the duality gap.
 """
 
 from typing import Any, NamedTuple
@@ -14,12 +17,15 @@ from jaxtyping import Array
 
 from jaxclass.solvers import preconditioner
 from jaxclass.solvers.batch import Batch, batch, dot, each
+from jaxclass.solvers.duality import balanced, duality_gap, proven_tolerance
 from jaxclass.solvers.line_search import Point, line_search
-from jaxclass.solvers.problem import Loss, Problem, Solution, project
+from jaxclass.solvers.problem import VANISHED, ModelLoss, Problem, Solution, project
 
 _FIRST_ROUND = 10  # Iterations. Each later round may take as many as all before it.
 _SHORTEST = 1e-5  # A shorter step shows that curvature has far outgrown the preconditioner.
-_VANISHED = 1e-6  # Of the loss at theta = 0.
+_AIM = 0.625  # Of the proven tolerance, as the last step may still raise the gradient.
+_LOOK_AHEAD = 8  # Newton steps. A factor that is still fresh may be this many times too stiff.
+_MOST_REFUTED = 40  # Estimates, after which a lane gives up. An outlier's margin gains 1 or more with each.
 
 
 class _Descent(NamedTuple):
@@ -39,23 +45,25 @@ class _Rounds(NamedTuple):
     solution: Solution
     active: Array
     unserved: Array  # Lanes that the last preconditioner did not fit.
+    refuted: Array  # How often a lane's estimate was not confirmed.
 
 
-def minimize_lanes(loss: Loss, X: Any, problem: Problem, start: Solution) -> Solution:
+def minimize_lanes(loss: ModelLoss, X: Any, problem: Problem, start: Solution) -> Solution:
     """Solve every lane of `problem` over the one X."""
     lanes = batch(loss, X, problem)
     at_zero, theta = lanes.risk_at_zero(), project(start.theta * lanes.scale, problem.free)
     everyone = jnp.ones_like(start.converged)
     solution = jax.lax.while_loop(
         lambda state: state.active.any(),
-        lambda state: _round(lanes, at_zero, state),
-        _Rounds(start._replace(theta=theta), everyone, ~everyone),
+        lambda state: _round(loss, lanes, at_zero, state),
+        _Rounds(start._replace(theta=theta), everyone, ~everyone, jnp.zeros_like(start.iterations)),
     ).solution
     return solution._replace(theta=solution.theta * lanes.unscale)
 
 
-def _round(lanes: Batch, at_zero: Array, state: _Rounds) -> _Rounds:
-    problem, (before, active, unserved) = lanes.problem, state
+def _round(loss: ModelLoss, lanes: Batch, at_zero: Array, state: _Rounds) -> _Rounds:
+    problem = lanes.problem
+    before, active, unserved, refuted = state
     z = lanes.margins(before.theta)
     # A guess that is worse than no guess, or not finite, is dropped.
     good_start = lanes.risk(z) + lanes.regularizer(before.theta) <= at_zero
@@ -76,12 +84,28 @@ def _round(lanes: Batch, at_zero: Array, state: _Rounds) -> _Rounds:
         jnp.maximum(before.iterations, _FIRST_ROUND * (3 if built.whitener is None else 1)),
         problem.max_iterations - before.iterations,
     )
-    floor = jnp.where((problem.l2 == 0) & (at_zero > 0), _VANISHED * at_zero, -1)
-    end = descend(lanes, built, theta, z, jnp.where(taking_part, allowed, 0), floor)
+    floor = jnp.where((problem.l2 == 0) & (at_zero > 0), VANISHED * at_zero, -1)
+    needs_gap = _needs_gap(loss, lanes)
+    most_gap = jnp.where(problem.l2 > 0, _AIM * proven_tolerance(problem), jnp.inf) if needs_gap else None
+    end = descend(lanes, built, theta, z, jnp.where(taking_part, allowed, 0), floor, most_gap)
 
-    stale = preconditioner.is_stale(built, lanes, lanes.curvature(end.z)) & problem.free
     vanished = taking_part & (jnp.abs(end.point.value) <= floor)
-    converged = end.close & trusted & ~stale.any(-1) & ~vanished
+    if needs_gap:
+        # With no penalty, no gap is finite.
+        unpenalized = problem.l2 == 0
+        holds = jax.lax.cond(unpenalized.any(), lambda: _model_holds(lanes, built, end), lambda: unpenalized)
+        small = jax.lax.cond(
+            end.close.any(), lambda: _gap_is_small(loss, lanes, built, end), lambda: end.close
+        )
+        confirmed = jnp.where(unpenalized, holds, small)
+        trusted |= end.close & confirmed & ~unpenalized
+        resolved = ~unpenalized | built.is_resolved(problem.free)
+    else:
+        confirmed = _model_holds(lanes, built, end)
+        resolved = built.is_resolved(problem.free)
+    settled = end.close & trusted & confirmed
+    converged = settled & resolved & ~vanished
+    refuted += end.close & trusted & ~confirmed
     stuck = trusted & (end.steps == 1) & (end.point.step == 0)
     after = Solution(
         end.theta,
@@ -91,14 +115,46 @@ def _round(lanes: Batch, at_zero: Array, state: _Rounds) -> _Rounds:
         before.vanished | vanished,
     )
     spent = (after.iterations >= problem.max_iterations) | ~jnp.isfinite(after.objective)
-    active = active & ~(converged | vanished | stuck | spent)
-    return _Rounds(after, active, active & ~trusted)
+    active = active & ~(settled | vanished | stuck | spent | (refuted >= _MOST_REFUTED))
+    return _Rounds(after, active, active & ~trusted, refuted)
+
+
+def _needs_gap(loss: ModelLoss, lanes: Batch) -> bool:
+    if lanes.problem.tilt is not None:  # A linear solve, whose quadratic model is exact.
+        return False
+    n, d = lanes.X.shape
+    return loss.has_corner or n < 2 * d or not preconditioner.is_factored(lanes.X, lanes.problem)
+
+
+def _model_holds(lanes: Batch, built: preconditioner.Preconditioner, end: _Descent) -> Array:
+    """Whether curvature lasts over the next steps. That of an outlier which holds a lane back does not."""
+    ahead = end.z - _LOOK_AHEAD * lanes.margins(end.newton)
+    lasting = jnp.minimum(lanes.curvature(end.z), lanes.curvature(ahead))
+    return ~jnp.any(preconditioner.is_stale(built, lanes, lasting) & lanes.problem.free, -1)
+
+
+def _gap_is_small(
+    loss: ModelLoss, lanes: Batch, built: preconditioner.Preconditioner, end: _Descent
+) -> Array:
+    dual = jax.vmap(balanced)(end.point.residual)
+    magnitude = built.magnitude(lanes.penalty)
+    gap = duality_gap(loss, lanes, end.theta, end.z, dual, lanes.pull_back(dual), magnitude)
+    return gap <= proven_tolerance(lanes.problem) * jnp.abs(end.point.value)
 
 
 def descend(
-    lanes: Batch, built: preconditioner.Preconditioner, theta: Array, z: Array, allowed: Array, floor: Array
+    lanes: Batch,
+    built: preconditioner.Preconditioner,
+    theta: Array,
+    z: Array,
+    allowed: Array,
+    floor: Array,
+    most_gap: Array | None = None,
 ) -> _Descent:
-    """Iterate until each lane is close, has taken its `allowed` steps, or has fallen to `floor`."""
+    """Iterate until each lane is close, has taken its `allowed` steps, or has fallen to `floor`.
+
+    To be close, the gap that the penalty alone bounds must also be within the share `most_gap` of J.
+    """
     problem = lanes.problem
     tolerance = jnp.maximum(problem.tolerance, 1e3 * jnp.finfo(z.dtype).eps ** 2)
 
@@ -132,8 +188,11 @@ def descend(
         # whose estimate is too hopeful.
         steps = state.steps + state.running
         gap = decrement / 2 * jnp.maximum(point.step, 1) * jnp.maximum(steps.astype(z.dtype) / 4, 1)
-        gap = jnp.minimum(gap * built.doubt.max(0), jnp.maximum(gap, built.most_gap(gradient, lanes.penalty)))
+        bound = built.most_gap(gradient, lanes.penalty)
+        gap = jnp.minimum(gap * built.doubt.max(0), jnp.maximum(gap, bound))
         close = state.running & (jnp.abs(gap) <= tolerance * jnp.abs(point.value))
+        if most_gap is not None:
+            close &= ~(bound > most_gap * jnp.abs(point.value))
         running = (
             usable & ~close & (steps < allowed) & (point.step > _SHORTEST) & (jnp.abs(point.value) > floor)
         )
@@ -143,7 +202,7 @@ def descend(
             regularizer(point.step),
             point._replace(step=jnp.where(state.running, point.step, state.point.step)),
             direction,
-            newton,
+            jnp.where(each(state.running), newton, state.newton),
             decrement,
             steps,
             running,

@@ -15,10 +15,12 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclass.core.rows import in_blocks
 from jaxclass.core.views import as_array
 from jaxclass.functional.kernels import Kernel
+from jaxclass.solvers.duality import is_closed, reported
 
 _WORKING_SET = 512
 _KEPT = 256  # Of those, from the round before.
 _TOGETHER = 32  # Unfinished lanes in a round.
+_NOISE_SPAN = 3  # Standard deviations.
 _SUMMED = 8  # Rows of K in one pass.
 
 
@@ -94,6 +96,8 @@ class _Lanes(NamedTuple):
     result: Expansion
     slope: Float[Array, "lanes n"]  # y - K beta.
     stretch: Float[Array, " lanes"]
+    largest: Float[Array, " lanes"]  # The largest entry of K that has gone into `slope`,
+    travelled: Float[Array, " lanes"]  # and the summed squares of the changes of beta that it multiplied.
     recent: Int[Array, "lanes kept"]  # Rows that stay in the working set, which keeps it from zigzagging.
     active: Bool[Array, " lanes"]
 
@@ -109,9 +113,8 @@ def maximize_dual(options: Options, shared: tuple[Any, Any], problem: Dual, star
 
     contested = jnp.any(problem.y * problem.cost > 0, -1) & jnp.any(problem.y * problem.cost < 0, -1)
     nothing = jnp.full((len(contested), _KEPT), gram.n, jnp.int32)
-    state = _Lanes(
-        start._replace(converged=~contested), problem.y, jnp.ones_like(start.b), nothing, contested
-    )
+    zero = jnp.zeros_like(start.b)
+    state = _Lanes(start._replace(converged=~contested), problem.y, zero + 1, zero, zero, nothing, contested)
     end = jax.lax.while_loop(lambda state: state.active.any(), one_round, state)
     return end.result._replace(beta=end.result.beta * end.stretch[:, None])
 
@@ -123,9 +126,17 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     usable &= state.active[:, None]
     old = beta[lane, rows]
     bounds = jnp.where(usable, low[lane, rows], old), jnp.where(usable, high[lane, rows], old)
-    new = _pairwise(gram.among(rows), state.slope[lane, rows], old, *bounds)
+    block = gram.among(rows)
+    new = _pairwise(block, state.slope[lane, rows], old, *bounds)
     beta = beta.at[lane, jnp.where(usable, rows, gram.n)].set(new, mode="drop")
     slope = state.slope - gram.times(rows, new - old)
+
+    # Each product with K has a rounding error of its own, and such errors add up as a random walk does.
+    own = jnp.where(new != old, jnp.abs(jnp.diagonal(block, axis1=1, axis2=2)), 0)
+    largest = jnp.maximum(state.largest, own.max(-1))
+    travelled = state.travelled + jnp.sum((new - old) ** 2, -1)
+    length = jnp.linalg.norm(beta, axis=-1)
+    noise = jnp.finfo(beta.dtype).eps * largest * jnp.sqrt(travelled + length**2)
 
     # At the optimum, no row that may rise has a steeper slope than one that may fall, and -b lies between.
     top = jnp.max(jnp.where(beta < high, slope, -jnp.inf), -1)
@@ -134,23 +145,31 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     h = jnp.where(live, problem.y - slope, 0)
     square = jnp.sum(beta * h, -1)
     # With large costs, the hinge of rows just short of the margin is most of the gap. A stretch clears it.
-    short = jnp.clip((top - bottom) / 2, 0, 0.1) + 10 * jnp.finfo(beta.dtype).eps
+    short = jnp.clip((top - bottom) / 2, 0, 0.1) + 10 * jnp.finfo(beta.dtype).eps + _NOISE_SPAN * noise
     stretch = 1 + jnp.stack([0 * short, short])
     miss = 1 - stretch[..., None] * problem.y * (h + (top + bottom)[:, None] / 2)
     primal = stretch**2 * square / 2 + jnp.sum(problem.cost * jax.nn.relu(miss), -1)
-    objective, stretch = primal.min(0), jnp.where(primal[1] < primal[0], stretch[1], stretch[0])
-    gap = 1 - (jnp.sum(problem.y * beta, -1) - square / 2) / objective
-
-    converged = gap <= jnp.maximum(problem.tolerance, 20 * jnp.finfo(beta.dtype).eps)
+    # Noise adds to the hinge only near its corner. Elsewhere it averages out.
+    blur = (
+        jnp.sum(problem.cost * jax.nn.relu(1 - jnp.abs(miss) / (_NOISE_SPAN * noise[:, None] + 1e-30)), -1)
+        * noise
+        / 2
+    )
+    stretched = primal[1] + blur[1] < primal[0] + blur[0]
+    objective, stretch, blur = (jnp.where(stretched, pair[1], pair[0]) for pair in (primal, stretch, blur))
+    seen = 1 - (jnp.sum(problem.y * beta, -1) - square / 2) / objective
+    gap = jnp.where(reported(seen) < 0, seen, reported(seen) + (blur + noise * length) / objective)
+    converged = is_closed(gap, problem.tolerance)
     iterations = state.result.iterations + 1
-    going = ~converged & (iterations < problem.max_iterations) & jnp.isfinite(gap) & jnp.any(new != old, -1)
+    only_noise = ~(seen > problem.tolerance / 10)
+    going = ~converged & ~only_noise & (iterations < problem.max_iterations) & jnp.any(new != old, -1)
     result = Expansion(beta, -stretch * (top + bottom) / 2, objective, gap, iterations, converged)
     recent = state.recent
     if gram.n > _WORKING_SET:
         free = usable & (new > bounds[0]) & (new < bounds[1])
         merit = jnp.where(usable, jnp.abs(new - old) * jnp.where(free, 1, 1e-6), -1)
         recent = jnp.where(usable, rows, gram.n)[lane, jax.lax.top_k(merit, _KEPT)[1]].astype(jnp.int32)
-    after = _Lanes(result, slope, stretch, recent, going)
+    after = _Lanes(result, slope, stretch, largest, travelled, recent, going)
     return jax.tree.map(lambda new, old: jnp.where(state.active, new.T, old.T).T, after, state)
 
 

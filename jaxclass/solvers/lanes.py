@@ -15,6 +15,9 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from jaxclass.core import user_code
+from jaxclass.core.precision import float64_if
+
 T = TypeVar("T")
 
 
@@ -25,18 +28,36 @@ class _Call:
     structure: Any
     n_shared: int
     n_results: int
+    in_float64: bool
+    version: int  # Of the user's code, which is traced only when the call is lowered.
 
 
-def as_lane(solver: Callable[[Any, Any, Any, T], T], options: Any, shared: Any, problem: Any, start: T) -> T:
+def as_lane(
+    solver: Callable[[Any, Any, Any, T], T],
+    options: Any,
+    shared: Any,
+    problem: Any,
+    start: T,
+    *,
+    in_float64: bool = False,
+) -> T:
     """Solve one problem with `solver(options, shared, problems, starts)`, which solves many.
 
     `problems` and `starts` have a leading axis of lanes, and the result has the shapes of `starts`.
     `options` is static. A `vmap` over `shared` leaves nothing to share, so it becomes a loop.
-    The result carries no derivative.
+    The result carries no derivative. With `in_float64`, the solver may use float64 whatever JAX's setting.
     """
     one_lane = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (problem, start))
     leaves, structure = jax.tree.flatten(jax.lax.stop_gradient((shared, *one_lane)))
-    call = _Call(solver, options, structure, len(jax.tree.leaves(shared)), len(jax.tree.leaves(start)))
+    call = _Call(
+        solver,
+        options,
+        structure,
+        len(jax.tree.leaves(shared)),
+        len(jax.tree.leaves(start)),
+        in_float64,
+        user_code.version.value,
+    )
     results = _solve_lanes.bind(*leaves, call=call)
     return jax.tree.unflatten(jax.tree.structure(start), [leaf[0] for leaf in results])
 
@@ -54,8 +75,18 @@ def _refuse(what: str, primals: Any, tangents: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnames="call")
 def _run(*leaves: Array, call: _Call) -> list[Array]:
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), user_code.version(call.version):
         return jax.tree.leaves(call.solver(call.options, *jax.tree.unflatten(call.structure, leaves)))
+
+
+def _evaluate(*leaves: Array, call: _Call) -> list[Array]:
+    with float64_if(call.in_float64):
+        return _run(*leaves, call=call)
+
+
+def _lower(context: Any, *leaves: Any, call: _Call) -> Any:
+    with float64_if(call.in_float64):
+        return mlir.lower_fun(_run, multiple_results=True)(context, *leaves, call=call)
 
 
 def _result_types(*leaves: Any, call: _Call) -> Sequence[Any]:
@@ -83,7 +114,7 @@ def _batch(leaves: Sequence[Array], axes: Sequence[int | None], *, call: _Call) 
 
 _solve_lanes = Primitive("solve_lanes")
 _solve_lanes.multiple_results = True
-_solve_lanes.def_impl(_run)
+_solve_lanes.def_impl(_evaluate)
 _solve_lanes.def_abstract_eval(_result_types)
 batching.primitive_batchers[_solve_lanes] = _batch
-mlir.register_lowering(_solve_lanes, mlir.lower_fun(_run, multiple_results=True))
+mlir.register_lowering(_solve_lanes, _lower)

@@ -15,11 +15,13 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclass.solvers import preconditioner
 from jaxclass.solvers.batch import Batch, batch, dot, each
 from jaxclass.solvers.conjugate import descend
-from jaxclass.solvers.diagonal import diagonal
+from jaxclass.solvers.diagonal import Diagonal, diagonal
+from jaxclass.solvers.duality import balanced, is_closed, reported, rounding
 from jaxclass.solvers.problem import Problem
 
 _ROUND = 20  # Iterations, at first.
 _OWN_FACTOR_FLOPS = 2**31  # Curvature sits on a few rows, which differ from lane to lane.
+_MARGIN_ULPS = 2  # Of a margin's terms: its rounding error, with that of X and of theta.
 _NARROWEST = 0.03  # Of the hinge's rounded corner, in units of the margin.
 
 
@@ -62,7 +64,8 @@ def minimize_hinge(hard: bool, X: Any, problem: Problem, start: Certified) -> Ce
     """`problem.args` holds y, as +1 or -1. A hard margin minimizes |w|^2 / 2, whatever `l2` is."""
     y, loss = problem.args, _Rounded(jnp.inf if hard else 1.0)
     lanes = batch(loss, X, problem)
-    variance = diagonal(lanes, problem.weight[:, None]).spread
+    columns = diagonal(lanes, problem.weight[:, None])
+    variance = columns.spread
 
     def typical(multipliers: Array) -> Array:
         """The corner spans width x multiplier in margins, and on separable rows multipliers are small."""
@@ -83,7 +86,7 @@ def minimize_hinge(hard: bool, X: Any, problem: Problem, start: Certified) -> Ce
         end = descend(rounded, wary, before.theta, z, jnp.where(active, allowed, 0), -jnp.ones_like(width))
 
         multipliers = jnp.clip(jax.vmap(loss.unclipped)(end.z, args), 0, loss.cap) * (problem.weight > 0)
-        after = _certify(lanes, variance if hard else None, end.theta, end.z, multipliers)
+        after = _certify(lanes, columns, hard, end.theta, end.z, multipliers)
         after = after._replace(iterations=before.iterations + end.steps)
         after = jax.tree.map(lambda new, old: jnp.where(active, new.T, old.T).T, after, before)
         moved = jnp.sum(problem.weight * jnp.abs(multipliers - before.multipliers), -1) * width
@@ -116,20 +119,26 @@ def _nearest(lanes: Batch, z: Array) -> Array:
     return jnp.min(jnp.where(lanes.problem.weight > 0, lanes.problem.args * z[:, 0], jnp.inf), -1)
 
 
-def balance(y: Array, mass: Array) -> Array:
-    """Scale down the heavier class, so that sum y * mass = 0, as a bound from the multipliers requires."""
-    positive, negative = (jnp.sum(mass * (y == side), -1, keepdims=True) for side in (1, -1))
-    own = jnp.where(y > 0, positive, negative)
-    return mass * jnp.minimum(positive, negative) / jnp.where(own > 0, own, 1)
+def _terms(theta: Array, columns: Diagonal) -> Array:
+    """The size of what a typical row's margin is the sum of."""
+    return dot(jnp.abs(theta[..., :-1]), columns.magnitude) + jnp.abs(theta[:, 0, -1])
 
 
-def _certify(lanes: Batch, variance: Array | None, theta: Array, z: Array, multipliers: Array) -> Certified:
-    problem, y = lanes.problem, lanes.problem.args
-    mass = balance(y, problem.weight * multipliers)
-    pull = lanes.pull_back((y * mass)[:, None]).at[..., -1].set(0)
-    length, total = dot(pull * lanes.scale, pull * lanes.scale), mass.sum(-1)
+def _certify(
+    lanes: Batch, columns: Diagonal, hard: bool, theta: Array, z: Array, multipliers: Array
+) -> Certified:
+    problem = lanes.problem
+    y = problem.args
+    variance = columns.spread
+    dual = jax.vmap(balanced)((y * problem.weight * multipliers)[:, None])
+    pull = lanes.pull_back(dual)
+    most_pull = (jnp.abs(pull[..., :-1]) + rounding(dual, columns.magnitude)) * lanes.scale[..., :-1]
+    length = dot(most_pull, most_pull)
+    total = jnp.abs(dual).sum((1, 2))
+    # Every margin counts as the least that it may be, for the rounding error of its terms.
+    z = z - y[:, None] * each(_MARGIN_ULPS * jnp.finfo(z.dtype).eps * _terms(theta, columns))
     inseparable = jnp.zeros(len(y), bool)
-    if variance is None:
+    if not hard:
         # With a small penalty, the hinge of rows just short of the margin is most of the gap.
         clearing = (1 + 1e-6) / jnp.clip(_nearest(lanes, z), 0.5, 1)
         stretch = jnp.stack([jnp.ones_like(clearing), jnp.full_like(clearing, 1 + 1e-4), clearing])
@@ -146,7 +155,7 @@ def _certify(lanes: Batch, variance: Array | None, theta: Array, z: Array, multi
         distance = jnp.sqrt(jnp.sum(jnp.where(counts, pull[..., :-1] ** 2 / variance, 0), (1, 2))) / total
         inseparable = (nearest <= 0) & (distance < 0.3 * jnp.sqrt(jnp.finfo(z.dtype).eps))
     gap = jnp.where(jnp.isnan(gap), 1, gap)
-    reachable = jnp.maximum(problem.tolerance, 20 * jnp.finfo(z.dtype).eps)
+    converged = is_closed(gap, problem.tolerance)
     return Certified(
-        theta, multipliers, objective, gap, jnp.zeros(len(y), jnp.int32), gap <= reachable, inseparable
+        theta, multipliers, objective, reported(gap), jnp.zeros(len(y), jnp.int32), converged, inseparable
     )

@@ -2,7 +2,7 @@
 
 Lanes take Newton steps with the anchor's Hessian. The anchor has seen their held-out rows, so a lane may
 stop only once its own gradient proves those rows' margins settled. That proof needs the lane's Hessian to
-be most of the anchor's; any other lane is solved from nothing.
+be most of the anchor's, also after its steps; any other lane is solved from nothing.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from jaxclass.solvers.batch import batch
 from jaxclass.solvers.conjugate import minimize_lanes
 from jaxclass.solvers.leverage import bowl
-from jaxclass.solvers.problem import Loss, Problem, Solution, per_coefficient, project
+from jaxclass.solvers.problem import ModelLoss, Problem, Solution, per_coefficient, project
 
 T = TypeVar("T")
 
@@ -35,10 +35,11 @@ class Anchor(NamedTuple):
     penalty: Float[Array, " d"]
     leverage: Float[Array, " n"]  # At least the share of curvature that goes with the row.
     reach: Float[Array, " n"]  # The square of how far a step of decrement 1 can move the row's margins.
+    pull: Float[Array, " n"]  # The size of the row's weighted slope.
 
 
-def anchor(loss: Loss, X: Array, problem: Problem, solution: Solution) -> Anchor:
-    whitener, reach, bend, _ = bowl(loss, X * problem.scale, problem, solution.theta)
+def anchor(loss: ModelLoss, X: Array, problem: Problem, solution: Solution) -> Anchor:
+    whitener, reach, bend, residual = bowl(loss, X * problem.scale, problem, solution.theta)
     scale = per_coefficient(problem.scale, 1)
     return Anchor(
         solution.theta * scale,
@@ -47,6 +48,7 @@ def anchor(loss: Loss, X: Array, problem: Problem, solution: Solution) -> Anchor
         problem.l2 / problem.scale**2,
         jnp.where(solution.converged, jnp.sum(reach * bend, (1, 2)), jnp.nan),
         jnp.trace(reach, axis1=1, axis2=2),
+        jnp.abs(residual).sum(0),
     )
 
 
@@ -55,7 +57,9 @@ class _Progress(NamedTuple):
     decrement: Array
 
 
-def minimize_nearby(loss: Loss, shared: tuple[Array, Anchor], problem: Problem, start: Solution) -> Solution:
+def minimize_nearby(
+    loss: ModelLoss, shared: tuple[Array, Anchor], problem: Problem, start: Solution
+) -> Solution:
     X, near = shared
     whitener, eps = near.whitener.reshape(len(near.whitener), -1), jnp.finfo(X.dtype).eps
     kept = problem.weight / jnp.where(near.weight > 0, near.weight, 1)
@@ -72,7 +76,11 @@ def minimize_nearby(loss: Loss, shared: tuple[Array, Anchor], problem: Problem, 
         value = risk + lanes.regularizer(before.theta) - decrement / 2
         shrinking = decrement <= _SLOWEST * state.decrement
         settled = decrement * reach <= jnp.maximum(_MARGIN_ERROR * part.tolerance, 1e3 * eps) ** 2
-        close = shrinking & settled & (decrement <= jnp.maximum(part.tolerance, eps) * value)
+        close = settled & (decrement <= jnp.maximum(part.tolerance, eps) * value)
+        # A row whose slope has halved may have lost its curvature too, as an outlier does once it is let go.
+        faded = (2 * jnp.abs(residual).sum(1) < near.pull).astype(X.dtype) @ near.leverage
+        shrinking &= faded <= _MOST_LOST
+        close &= shrinking
         theta, steps = before.theta - project(newton, part.free), before.iterations + 1
         after = _Progress(Solution(theta, value, steps, close, before.vanished), decrement)
         return after, shrinking & ~close & (steps < part.max_iterations)

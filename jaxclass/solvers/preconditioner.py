@@ -17,6 +17,7 @@ from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import as_array
 from jaxclass.solvers.batch import TINY, Batch
 from jaxclass.solvers.diagonal import diagonal as hessian_diagonal
+from jaxclass.solvers.problem import Problem
 
 T = TypeVar("T")
 
@@ -25,13 +26,25 @@ _MAX_FACTOR_WIDTH = 4096
 _MAX_SPARSE_WIDTH = 1024
 _MAX_ENTRIES = 2**26  # Of all the factors together, and of one sample of rows.
 _ALIKE = 4.0  # The ratio of diagonals within which a lane may judge convergence by a shared factor.
-_STALE = 8.0  # The loss of curvature in any one feature that calls for a new preconditioner.
+_STALE = 8.0  # The loss of curvature along any one axis that calls for a new preconditioner.
 _MOST_DOUBT = 1000.0
+_HIDDEN = 40.0  # The factor by which an estimate may fall short and still be within the proven tolerance.
 
 
 class Sample(NamedTuple):
     rows: Int[Array, " m"]
     multiplier: Float[Array, " m"]  # How many rows each one stands for.
+
+
+class Axes(NamedTuple):
+    """The coordinates in which a factor is the identity. An outlier is long there, in any direction."""
+
+    directions: Float[Array, "1_or_lanes d d"]  # Each axis, in the features.
+    rows: Float[Array, "1_or_lanes m d"]  # Of the sample.
+    weight: Float[Array, "lanes m"]  # Their curvature in each lane, when the factor was built.
+    penalty: Float[Array, "lanes d"]  # Along each axis.
+    curvature: Float[Array, "lanes d"]  # The lane's whole curvature along each axis, at that time.
+    resolved: Bool[Array, " lanes"]  # No curvature is lost in rounding, unless the penalty makes up for it.
 
 
 class Preconditioner(NamedTuple):
@@ -44,7 +57,7 @@ class Preconditioner(NamedTuple):
     trusted: Bool[Array, "outputs lanes"] | None  # A shared whitener came from curvature like the lane's.
     doubt: Float[Array, "outputs lanes"]  # How many times it may understate a lane's gap.
     sample: Sample | None
-    centre: Float[Array, "outputs 1_or_lanes d"] | None
+    axes: Axes | None
 
     def solve(self, gradient: Float[Array, "lanes outputs d+1"]) -> Float[Array, "lanes outputs d+1"]:
         """Roughly the Hessian's inverse times `gradient`."""
@@ -60,15 +73,27 @@ class Preconditioner(NamedTuple):
         c = for_c / self.total - jax.lax.collapse(self.mean * w, 0, 2).sum(-1).reshape(for_c.shape)
         return jnp.concatenate([w, c], axis=-1).swapaxes(0, 1)
 
+    def is_resolved(self, free: Bool[Array, "lanes outputs"]) -> Bool[Array, " lanes"]:
+        """Whether the precision in use can see the lane's curvature in every direction."""
+        return jnp.ones_like(free[:, 0]) if self.axes is None else jnp.all(self.axes.resolved.T | ~free, -1)
+
+    def magnitude(self, penalty: Float[Array, "lanes 1 d+1"]) -> Float[Array, "lanes outputs d"]:
+        """Each feature's root mean square, over the rows that have curvature."""
+        spread = jnp.maximum(self.diagonal - penalty[:, 0, :-1], 0)
+        return jnp.sqrt(spread / self.total + self.mean**2).swapaxes(0, 1)
+
     def most_gap(self, gradient: Array, penalty: Float[Array, "lanes 1 d+1"]) -> Float[Array, " lanes"]:
         """The gap if nothing but the penalty curved in w, which bounds it for a convex loss."""
         for_w = gradient[..., :-1] - self.mean.swapaxes(0, 1) * gradient[..., -1:]
         return jnp.sum(for_w**2 / jnp.maximum(penalty[..., :-1], TINY), (1, 2)) / 2
 
 
-def is_wide(X: Any, row_scale: Array | None) -> bool:
-    """Whether X is sparse, and a factor would cost more than the iterations that it saves."""
-    return isinstance(X, Sparse) and (X.shape[1] > _MAX_SPARSE_WIDTH or row_scale is not None)
+def is_factored(X: Array | Sparse, problem: Problem) -> bool:
+    """Whether a factor costs less than the iterations that it saves."""
+    d = X.shape[1]
+    if isinstance(X, Sparse) and (d > _MAX_SPARSE_WIDTH or problem.row_scale is not None):
+        return False
+    return d <= _MAX_FACTOR_WIDTH and problem.free.shape[-1] * d * d <= _MAX_ENTRIES
 
 
 def build(
@@ -79,13 +104,14 @@ def build(
 ) -> Preconditioner:
     """Precondition every lane. Only the `members` shape what is shared."""
     X, penalty = batch.X, batch.penalty[:, 0, :-1]
-    if is_wide(X, batch.problem.row_scale):
+    if not is_factored(X, batch.problem):
         total, mean, spread = (part.swapaxes(0, 1) for part in hessian_diagonal(batch, curvature))
         size = jnp.maximum(penalty + spread, TINY)
-        return Preconditioner(total, mean, size, None, None, _MOST_DOUBT + 0 * total[..., 0], None, None)
+        return Preconditioner(
+            total, mean, size, None, None, jnp.full_like(total[..., 0], _MOST_DOUBT), None, None
+        )
     (n, d), (lanes, outputs) = X.shape, members.shape
     m = min(n, max(3 * d, 2048), max(_MAX_ENTRIES // d, 1024))
-    factored = d <= _MAX_FACTOR_WIDTH and outputs * d * d <= _MAX_ENTRIES
     own = lanes == 1 or (m == n and lanes * n * d <= min(own_flops // (outputs * d), _MAX_ENTRIES // 4))
     total = jnp.maximum(curvature.sum(-1), TINY)
     members = members | (lanes == 1)
@@ -103,19 +129,22 @@ def build(
         centre = share @ rows
         centred = rows - centre[:, None]
         mean, diagonal = _moments(centred, centre, weight, penalty)
-        if own or not factored:
-            shared = diagonal / mass
-        else:
-            shared = _moments(centred, centre, share, ridge[:, output])[1]
-        if not factored:
-            return Preconditioner(
-                mass, mean, diagonal, None, None, _MOST_DOUBT + 0 * mass[:, 0], sample, centre
-            )
-        whitener, jitter_share = _whitener(centred, share, shared)
+        shared = diagonal / mass if own else _moments(centred, centre, share, ridge[:, output])[1]
+        whitener = _whitener(centred, share, shared)
+        jitter_share = _jitter(X) * jnp.max(jnp.sum(whitener**2, -1), -1)
+        resolved = _is_resolved(whitener, mass * _noise(mean), diagonal, penalty)
+        axes = _axes(centred, weight, penalty, whitener * jax.lax.rsqrt(shared)[:, None], resolved)
         # Along nearly collinear features, the curvature that the factor sees is mostly its jitter.
         doubt = jnp.maximum(1 - jitter_share, _MOST_DOUBT**-0.5) ** -2 + 0 * mass[:, 0]
+        ratio = diagonal / mass / shared
+
+        def is_as_expected(doubt: Array) -> Array:
+            """Rounding in the factor, or an outlier of other lanes, can make it far too stiff on one axis."""
+            return jnp.all(mass * jnp.minimum(ratio, 1) <= _HIDDEN * doubt[:, None] * axes.curvature, -1)
+
         if own:
-            return Preconditioner(mass, mean, diagonal, whitener, None, doubt, sample, centre)
+            axes = axes._replace(resolved=resolved & is_as_expected(doubt))
+            return Preconditioner(mass, mean, diagonal, whitener, None, doubt, sample, axes)
 
         # With few rows for each coefficient, every lane's Hessian hangs on its own rows.
         coefficients = d - jnp.sum(whitener[0] ** 2 * (ridge[0, output] / shared))
@@ -125,10 +154,11 @@ def build(
         # The lane's curvature in a few random directions, in each of which the factor expects d.
         probes = (_signs((4, d), X.dtype) @ whitener[0])[:, None] * jax.lax.rsqrt(diagonal)
         found = jnp.sum(weight * (probes @ centred[0].T) ** 2, -1) + jnp.sum(penalty * probes**2, -1)
-        ratio = diagonal / mass / shared
         trusted = jnp.maximum(ratio.mean(-1), (1 / ratio).mean(-1)) <= _ALIKE
         trusted &= jnp.maximum(found / d, d / found).max(0) <= _ALIKE
-        return Preconditioner(mass, mean, diagonal, whitener, trusted, doubt, sample, centre)
+        trusted &= is_as_expected(doubt)
+        axes = axes._replace(resolved=resolved & is_as_expected(doubt))
+        return Preconditioner(mass, mean, diagonal, whitener, trusted, doubt, sample, axes)
 
     return _for_each(for_output, outputs)
 
@@ -137,17 +167,59 @@ def is_stale(
     built: Preconditioner, batch: Batch, curvature: Float[Array, "lanes outputs n"]
 ) -> Bool[Array, "lanes outputs"]:
     """Whether curvature has fallen so far that `built` now understates the distance to the optimum."""
-    X, penalty, centres = batch.X, batch.penalty[:, 0, :-1], built.centre
-    if centres is None:
-        return _STALE * curvature.sum(-1) < built.total[..., 0].T
+    if built.axes is None:
+        diagonal = jnp.maximum(hessian_diagonal(batch, curvature).spread + batch.penalty[..., :-1], TINY)
+        return jnp.any(_STALE * diagonal < built.diagonal.swapaxes(0, 1), -1)
 
     def for_output(output: Array) -> Array:
-        rows, weight = _gather(X, curvature[:, output], jax.tree.map(lambda a: a[output], built.sample))
-        centre = centres[output]
-        _, diagonal = _moments(rows - centre[:, None], centre, weight, penalty)
-        return jnp.any(_STALE * diagonal < built.diagonal[output], -1)
+        axes, sample = jax.tree.map(lambda leaf: leaf[output], (built.axes, built.sample))
+        weight = _weights(curvature[:, output], sample)
+        total = built.total[output]
+        on_axes = _moments(axes.rows, jnp.zeros(()), weight, axes.penalty)[1]
+        of_a_row = _has_faded(axes, weight, batch.penalty[:, 0, :-1])
+        of_an_axis = _STALE * on_axes < axes.curvature
+        return of_a_row | of_an_axis.any(-1) | (_STALE * weight.sum(-1) < total[:, 0])
 
     return _for_each(for_output, curvature.shape[1]).T
+
+
+def _has_faded(axes: Axes, weight: Float[Array, "lanes m"], penalty: Array) -> Bool[Array, " lanes"]:
+    """Whether curvature has collapsed in the direction of the rows that lost theirs.
+
+    It is found by one step of the power method, from the longest such row.
+    """
+    lost = jnp.where(_STALE * weight < axes.weight, axes.weight, 0)
+    lengths = jnp.where(lost > 0, jnp.sum(axes.rows**2, -1), 0)
+    longest = _for_lanes(jax.nn.one_hot(lengths.argmax(-1), lost.shape[-1], dtype=lost.dtype), axes.rows)
+    direction = _for_lanes(lost * _for_lanes(_unit(longest), axes.rows.mT), axes.rows)
+    direction = _unit(direction)
+    squares = _for_lanes(direction, axes.rows.mT) ** 2
+    of_penalty = jnp.sum(penalty * _for_lanes(direction, axes.directions) ** 2, -1)
+    return _STALE * (jnp.sum(weight * squares, -1) + of_penalty) < jnp.sum(axes.weight * squares, -1)
+
+
+def _unit(vectors: Float[Array, "lanes d"]) -> Float[Array, "lanes d"]:
+    return vectors / jnp.maximum(jnp.abs(vectors).max(-1, keepdims=True), TINY)
+
+
+def _axes(centred: Array, weight: Array, penalty: Array, directions: Array, resolved: Array) -> Axes:
+    rows = centred @ directions.mT
+    along = _for_lanes(jnp.maximum(penalty, TINY), directions.mT**2)
+    return Axes(directions, rows, weight, along, _moments(rows, jnp.zeros(()), weight, along)[1], resolved)
+
+
+def _for_lanes(vectors: Float[Array, "lanes a"], matrices: Float[Array, "1_or_lanes a b"]) -> Array:
+    return (vectors.reshape(len(matrices), -1, vectors.shape[-1]) @ matrices).reshape(len(vectors), -1)
+
+
+def _is_resolved(whitener: Array, noise: Array, diagonal: Array, penalty: Array) -> Bool[Array, " lanes"]:
+    """Whether the curvature that the factor invents, by its jitter and noise floor, is a minor part of it.
+
+    Where the penalty is at least 1 / _MOST_DOUBT of that, `doubt` allows for it.
+    """
+    invented = _jitter(whitener) + noise / diagonal
+    invented = jnp.where(invented * diagonal > _MOST_DOUBT * penalty, invented, 0)
+    return _for_lanes(invented, whitener.mT**2).max(-1) < 0.5
 
 
 def _for_each(function: Callable[[Any], T], outputs: int) -> T:
@@ -187,9 +259,21 @@ def _draw(curvature: Float[Array, " n"], reach: Array, m: int) -> Sample:
 
 
 def _gather(X: Array, curvature: Float[Array, "lanes n"], sample: Sample | None) -> tuple[Array, Array]:
-    if sample is None:
-        return as_array(X), curvature
-    return as_array(X[sample.rows]), curvature[:, sample.rows] * sample.multiplier
+    return as_array(X if sample is None else X[sample.rows]), _weights(curvature, sample)
+
+
+def _weights(curvature: Float[Array, "lanes n"], sample: Sample | None) -> Float[Array, "lanes m"]:
+    return curvature if sample is None else curvature[:, sample.rows] * sample.multiplier
+
+
+def _noise(size: Array) -> Array:
+    """The least variance that can be told in values of this size."""
+    return 10 * jnp.finfo(size.dtype).eps * size**2
+
+
+def _jitter(matrix: Array) -> float:
+    """What keeps the rounding error of a Cholesky factor, which grows with its width, from breaking it."""
+    return 2 * (matrix.shape[-1] + 8) * float(jnp.finfo(matrix.dtype).eps)
 
 
 def _moments(
@@ -201,20 +285,18 @@ def _moments(
     offset, square = ((share @ power).reshape(len(weight), -1) for power in (centred, centred**2))
     mean = centre + offset
     # The floor keeps rounding noise in a constant column from being taken for a direction.
-    noise = 10 * jnp.finfo(weight.dtype).eps * (square + mean**2)
+    noise = _noise(jnp.sqrt(square + mean**2))
     return mean, mass * jnp.maximum(square - offset**2, noise) + jnp.maximum(penalty, TINY)
 
 
-def _whitener(centred: Float[Array, "groups m d"], share: Array, diagonal: Array) -> tuple[Array, Array]:
-    """The inverse Cholesky factor of the correlations, and the jitter's largest share of a pivot."""
+def _whitener(centred: Float[Array, "groups m d"], share: Array, diagonal: Array) -> Array:
+    """The inverse Cholesky factor of the correlations."""
     d = centred.shape[-1]
     scaled = centred * jnp.sqrt(share)[..., None] * jax.lax.rsqrt(diagonal)[:, None]
     identity = jnp.eye(d, dtype=centred.dtype)
-    jitter = 2 * (d + 8) * jnp.finfo(centred.dtype).eps
-    correlation = jnp.where(identity > 0, 1 + jitter, scaled.mT @ scaled)
+    correlation = jnp.where(identity > 0, 1 + _jitter(centred), scaled.mT @ scaled)
     factor = jax.lax.linalg.cholesky(correlation, symmetrize_input=False)
     inverse = jax.lax.linalg.triangular_solve(
         factor, jnp.broadcast_to(identity, factor.shape), left_side=True, lower=True
     )
-    inverse = jnp.where(jnp.isfinite(inverse[:, -1:, -1:]), inverse, identity)
-    return inverse, jitter * jnp.max(jnp.sum(inverse**2, -1), -1)
+    return jnp.where(jnp.isfinite(inverse[:, -1:, -1:]), inverse, identity)

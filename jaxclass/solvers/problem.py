@@ -16,14 +16,46 @@ from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import multiply
 from jaxclass.functional import penalties
 
+VANISHED = 1e-6  # With no penalty, a loss below this share of that at theta = 0 means separable classes.
+
+
+class Derivatives(NamedTuple):
+    """Of each row's loss in its margins. The Hessian is root' root."""
+
+    slope: Float[Array, "outputs n"]
+    root: Float[Array, "n outputs outputs"]
+
+    @classmethod
+    def of_one_output(cls, slope: Float[Array, " n"], curvature: Float[Array, " n"]) -> "Derivatives":
+        return cls(slope[None], jnp.sqrt(curvature)[:, None, None])
+
 
 class Loss(Protocol):
-    """A smooth loss of each row's margins. It is static, so it must be hashable."""
+    """A loss of each row's margins, which is all that the quick solvers descend. It must be hashable."""
 
     def value(self, z: Float[Array, "outputs n"], args: Any) -> Float[Array, " n"]: ...
 
     def curvature(self, z: Float[Array, "outputs n"], args: Any) -> Float[Array, "outputs n"]:
         """The diagonal of each row's Hessian, or a stand-in that is not negative."""
+        ...
+
+
+class ModelLoss(Loss, Protocol):
+    """A model's own loss, whose optimum has to be proven."""
+
+    @property
+    def has_corner(self) -> bool:
+        """Whether its slope or its curvature jumps."""
+        ...
+
+    def derivatives(
+        self, z: Float[Array, "outputs n"], args: Any, barrier: Float[Array, " n"], least: Array
+    ) -> Derivatives:
+        """With any corner rounded by a logarithmic barrier of this weight, and a tail flat past `least`."""
+        ...
+
+    def fenchel_gap(self, z: Float[Array, "outputs n"], slope: Array, args: Any) -> Float[Array, " n"]:
+        """loss(z) + conjugate(slope) - slope . z, which is inf for a slope that the loss never has."""
         ...
 
 
@@ -77,7 +109,7 @@ def project(theta: Float[Array, "*lanes outputs d+1"], free: Bool[Array, "*lanes
     return theta - mask * theta.sum(-2, keepdims=True) / jnp.maximum(mask.sum(-2, keepdims=True), 1)
 
 
-def objective(loss: Loss, X: Array, problem: Problem, theta: Array) -> Float[Array, ""]:
+def objective(loss: Loss, X: Array | Sparse, problem: Problem, theta: Array) -> Float[Array, ""]:
     """J of one lane with no tilt, written plainly for automatic differentiation."""
     z, w = margins(X, theta * per_coefficient(problem.scale, 1), problem), theta[:, :-1]
     lasso = 0 if problem.l1 is None else problem.l1 * penalties.l1(w)

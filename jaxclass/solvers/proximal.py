@@ -2,7 +2,8 @@
 
 Each lane centres and scales the features by its own curvature, finds its own step length, and restarts
 its momentum when that leads uphill. Work goes in rounds: one checks every feature, and then iterates,
-on a few hundred likely columns if those can hold all that matter.
+on a few hundred likely columns if those can hold all that matter. A lane is converged once its duality gap
+confirms it.
 """
 
 from typing import Any, NamedTuple
@@ -14,10 +15,12 @@ from jaxtyping import Array, Float
 from jaxclass.core.sparse import Sparse
 from jaxclass.solvers.batch import TINY, Batch, batch, dot, each
 from jaxclass.solvers.diagonal import Diagonal, diagonal
-from jaxclass.solvers.problem import Loss, Problem, Solution
+from jaxclass.solvers.duality import balanced, duality_gap, proven_tolerance
+from jaxclass.solvers.problem import VANISHED, ModelLoss, Problem, Solution
 
 _WORKING_SET = 192
 _FIRST_ROUND = 100
+_MOST_REFUTED = 12  # Estimates that the duality gap did not confirm, after which a lane gives up.
 
 
 class _Metric(NamedTuple):
@@ -63,39 +66,58 @@ def _is_close(metric: _Metric, theta: Array, slope: Array, value: Array, toleran
     )
 
 
-def minimize_lasso(loss: Loss, X: Any, problem: Problem, start: Solution) -> Solution:
+class _Rounds(NamedTuple):
+    solution: Solution
+    stiffness: Array
+    aim: Array  # The tolerance of the iterations, which tightens until the duality gap is small.
+    refuted: Array
+    active: Array
+
+
+def minimize_lasso(loss: ModelLoss, X: Any, problem: Problem, start: Solution) -> Solution:
     """Solve every lane of `problem`, which has an `l1`, over the one X."""
     lanes = batch(loss, X, problem)
-    at_zero, free = lanes.risk_at_zero(), problem.free[..., None]
+    at_zero = lanes.risk_at_zero()
+    free = problem.free[..., None]
 
-    def one_round(state: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
-        before, stiffness, _ = state
+    def one_round(state: _Rounds) -> _Rounds:
+        before = state.solution
+        stiffness = state.stiffness
         z = lanes.margins(before.theta)
         risk, residual = lanes.risk_and_residual(z)
         keep = (risk <= at_zero) | (before.iterations > 0)  # A guess that is worse than none is dropped.
-        metric = _metric(lanes, diagonal(lanes, lanes.curvature(jnp.where(each(keep), z, 0))))
+        curvature = diagonal(lanes, lanes.curvature(jnp.where(each(keep), z, 0)))
+        metric = _metric(lanes, curvature)
         theta = jnp.where(each(keep), before.theta, 0)
-        gradient = free * metric.centred(lanes.pull_back(residual) + lanes.penalty * theta)
+        dual = jax.vmap(balanced)(residual)
+        pull = lanes.pull_back(dual)
+        gradient = free * (pull + lanes.penalty * theta).at[..., -1].set(residual.sum(-1))
         least = jnp.where(
             theta != 0, gradient + metric.threshold * jnp.sign(theta), _shrink(gradient, metric.threshold)
         )
         value = risk + lanes.regularizer(theta) + _lasso(metric, theta)
-        converged = keep & _is_close(
-            metric, theta, jnp.sqrt(dot(least, least / metric.size)), value, problem.tolerance
-        )
-        vanished = (problem.l1 == 0) & (problem.l2 == 0) & (value <= 1e-6 * at_zero)
+        slope = jnp.sqrt(dot(least, least / metric.size))
+        close = keep & _is_close(metric, theta, slope, value, problem.tolerance)
+        gap = duality_gap(loss, lanes, theta, z, dual, pull, curvature.magnitude)
+        room = proven_tolerance(problem) * jnp.abs(value) / gap
+        converged = close & (jnp.abs(room) >= 1)
+        refuted = state.refuted + (close & ~converged)
+        # The gap falls as the slope does, and so as the root of the tolerance.
+        aim = state.aim * jnp.where(close & ~converged, jnp.clip(jnp.nan_to_num(room / 2), 0.03, 0.5) ** 2, 1)
+        vanished = (problem.l1 == 0) & (problem.l2 == 0) & (value <= VANISHED * at_zero)
         active = (
             ~(converged | vanished)
             & (before.iterations < problem.max_iterations)
+            & (refuted < _MOST_REFUTED)
             & (jnp.isfinite(value) | ~keep)
         )
         allowed = jnp.minimum(
             jnp.maximum(before.iterations, _FIRST_ROUND), problem.max_iterations - before.iterations
         )
-        inputs = metric, theta, stiffness, jnp.where(active, allowed, 0)
-
+        aiming = lanes._replace(problem=problem._replace(tolerance=aim))
+        inputs = aiming, metric, theta, stiffness, jnp.where(active, allowed, 0)
         if isinstance(X, Sparse) or X.shape[1] < 4 * _WORKING_SET:
-            theta, stiffness, steps = _accelerate(lanes, *inputs)
+            theta, stiffness, steps = _accelerate(*inputs)
         else:
             in_use = jnp.any(theta != 0, (0, 1))[:-1]
             urge = jnp.where(
@@ -106,19 +128,21 @@ def minimize_lasso(loss: Loss, X: Any, problem: Problem, start: Solution) -> Sol
                 jnp.where(active.any(), 1 + (in_use.sum() > _WORKING_SET * 3 // 4), 0),
                 [
                     lambda: (theta, stiffness, 0 * allowed),
-                    lambda: _on_columns(jax.lax.top_k(urge, _WORKING_SET)[1], lanes, *inputs),
-                    lambda: _accelerate(lanes, *inputs),
+                    lambda: _on_columns(jax.lax.top_k(urge, _WORKING_SET)[1], *inputs),
+                    lambda: _accelerate(*inputs),
                 ],
             )
-        return (
-            Solution(theta, value, before.iterations + steps, converged & ~vanished, vanished),
-            stiffness,
-            active,
-        )
+        after = Solution(theta, value, before.iterations + steps, converged & ~vanished, vanished)
+        return _Rounds(after, stiffness, aim, refuted, active)
 
-    start = start._replace(theta=jnp.where(free, start.theta * lanes.scale, 0))
-    state = start, jnp.full_like(at_zero, 4), jnp.ones_like(start.converged)
-    solution = jax.lax.while_loop(lambda state: state[-1].any(), one_round, state)[0]
+    first = _Rounds(
+        solution=start._replace(theta=jnp.where(free, start.theta * lanes.scale, 0)),
+        stiffness=jnp.full_like(at_zero, 4),
+        aim=problem.tolerance / 4,
+        refuted=jnp.zeros_like(start.iterations),
+        active=jnp.ones_like(start.converged),
+    )
+    solution = jax.lax.while_loop(lambda state: state.active.any(), one_round, first).solution
     return solution._replace(theta=solution.theta * lanes.unscale)
 
 
@@ -147,7 +171,7 @@ class _Motion(NamedTuple):
 def _accelerate(
     lanes: Batch, metric: _Metric, theta: Array, stiffness: Array, allowed: Array
 ) -> tuple[Array, Array, Array]:
-    free, tolerance = lanes.problem.free[..., None], lanes.problem.tolerance / 4
+    free, tolerance = lanes.problem.free[..., None], lanes.problem.tolerance
 
     def iterate(state: _Motion) -> _Motion:
         momentum = each(state.age / (state.age + 3))

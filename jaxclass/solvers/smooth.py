@@ -8,23 +8,49 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxclass.solvers import span
+from jaxclass.solvers import fallback, span
 from jaxclass.solvers.conjugate import minimize_lanes
 from jaxclass.solvers.lanes import as_lane, without_derivative
-from jaxclass.solvers.problem import Loss, Problem, Solution, margins, objective, per_coefficient, starting_at
+from jaxclass.solvers.problem import (
+    Loss,
+    ModelLoss,
+    Problem,
+    Solution,
+    margins,
+    objective,
+    per_coefficient,
+    starting_at,
+)
 from jaxclass.solvers.proximal import minimize_lasso
 
 
-def minimize(loss: Loss, X: Any, problem: Problem, start: Array) -> Solution:
-    """Minimize J from `start`. The minimizer and minimum are differentiable in X and in `problem`."""
+def minimize(loss: ModelLoss, X: Any, problem: Problem, start: Array, sturdy: bool) -> Solution:
+    """Minimize J from `start`. The minimizer and minimum are differentiable in X and in `problem`.
+
+    With `sturdy`, a lane that the quick solver does not prove goes on to the sturdy one.
+    """
+    if problem.l1 is not None and len(start) > 1:
+        X, problem = without_derivative("a softmax fit with an L1 penalty", (X, problem))
+    quick = fallback.with_patience(X, problem)
     if problem.l1 is None:
-        solution = span.solve(minimize_lanes, loss, X, problem, starting_at(start))
+        solution = span.solve(minimize_lanes, loss, X, quick, starting_at(start))
     else:
-        if len(start) > 1:
-            X, problem = without_derivative("a softmax fit with an L1 penalty", (X, problem))
-        solution = as_lane(minimize_lasso, loss, X, problem, starting_at(start))
+        solution = as_lane(minimize_lasso, loss, X, quick, starting_at(start))
+    if sturdy:
+        solution = settle(loss, X, problem, solution)
     theta, value = _optimum(loss, X, problem, solution.theta, solution.objective)
     return solution._replace(theta=theta, objective=value)
+
+
+def settle(loss: ModelLoss, X: Any, problem: Problem, solution: Solution) -> Solution:
+    """`solution` if it is proven, and otherwise the sturdy solver's."""
+    if not fallback.is_possible(X, len(problem.free)):
+        return solution
+    return fallback.smooth(loss, X, problem, solution, is_unproven(X, problem, solution))
+
+
+def is_unproven(X: Any, problem: Problem, solution: Solution) -> Array:
+    return fallback.is_needed(X, problem, solution.converged | solution.vanished, solution.iterations)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
