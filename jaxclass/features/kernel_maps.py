@@ -70,7 +70,9 @@ class Nystroem:
         floor = 10 * jnp.finfo(X.dtype).eps * values[-1]
         # Directions at the level of rounding fade out, not blow up.
         root = jnp.sqrt(jnp.maximum(values, 0)) / (jnp.abs(values) + floor)
-        return Landmarks(rows, multiply(vectors * root, vectors.T), gamma), Info()
+        imprecise = self.kernel.is_imprecise(self.kernel.about(X, X), data.weight, gamma)
+        info = Info(converged=~imprecise, imprecise=imprecise)
+        return Landmarks(rows, multiply(vectors * root, vectors.T), gamma), info
 
     def apply(self, params: Landmarks, X: Any) -> Float[Array, "n landmarks"]:
         X, rows = (self.kernel.about(as_view(part), params.rows) for part in (X, params.rows))

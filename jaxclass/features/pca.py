@@ -1,5 +1,6 @@
 """Project onto the directions in which the training rows vary most."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -44,8 +45,14 @@ class Pca:
             variances, directions = _leading(sum_over_blocks(X.base, share, scatter, 2048), self.k)
             info = Info()
         # A direction with no variance is arbitrary, so it is dropped. The rest get a definite sign.
-        noise = 100 * jnp.finfo(X.dtype).eps * multiply(variance * X.scale**2, directions**2)
-        real = variances > noise
+        eps = jnp.finfo(X.dtype).eps
+        columns = variance * X.scale**2
+        real = variances > 100 * eps * multiply(columns, directions**2)
+        # Rounding moves every eigenvalue by about eps times the largest, so a smaller one lacks three digits.
+        resolved = 1e3 * eps * variances[0]
+        at_stake = jnp.where(real, variances, jnp.min(columns, where=columns > 0, initial=jnp.inf))
+        converged = info.converged & jnp.all(at_stake >= resolved)
+        info = dataclasses.replace(info, converged=converged, imprecise=variances[-1] < resolved)
         sign = jnp.sign(directions[jnp.abs(directions).argmax(0), jnp.arange(self.k)])
         return Components(X.shift, mean * X.scale, directions * sign * real, variances * real), info
 

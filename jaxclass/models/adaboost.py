@@ -18,7 +18,8 @@ from jaxclass.models.trees.nodes import floored_log
 
 _LEAST_ERROR = 1e-12  # Keeps a perfect classifier's vote finite.
 _MOST_LOG_ODDS = 8.0  # Of one round of real AdaBoost: a pure leaf is no proof.
-_LEAST_LOG_WEIGHT = -60.0  # No row's weight may underflow, or it would cease to exist.
+# Below the heaviest row's. Deep trees would otherwise drive all weight onto a few rows, and ignore the rest.
+_LEAST_LOG_WEIGHT = -20.0
 
 
 @jax.tree_util.register_dataclass

@@ -20,6 +20,8 @@ _LEAST_DECREMENT = 1e-8
 _MATCHING_STEPS = 10  # One is nearly enough for a rare class.
 # On standardized scores. It moves a posterior by about 1%, which float32 can still put in order.
 _LEAST_SLOPE = 1e-2
+_WILD = 20  # Times a typical row's lowest log posterior.
+_TAME = 30  # A pure leaf of a tree gives ln 1e-12, which is no outlier.
 _LEAST_SPREAD = 16  # In roundings of the scores. Less than that is no ranking to scale up.
 
 
@@ -109,12 +111,22 @@ def _out_of_fold(
     own = jnp.where(shifted[fold], own - level[fold] + level[-1], own)
     # A row says nothing of the scale if its own class was missing from the fit that scored it.
     share = share * (fold >= 0) * present[fold, y]
+    own = jnp.where(present[fold], own, 0)
+    wild = _is_wild(own, share)
+    share = share * ~wild
     return _HeldOut(
-        logs=jnp.where(present[fold], own, 0),
+        logs=jnp.where(wild[:, None], 0, own),
         present=present[fold],
         member=y[:, None] == jnp.arange(present.shape[1]),
         share=(share / jnp.where(share.any(), share.sum(), 1)).astype(logs.dtype),
     )
+
+
+def _is_wild(logs: Float[Array, "n classes"], share: Float[Array, " n"]) -> Bool[Array, " n"]:
+    """Whether a row's scores are far beyond the usual ones. One such row would flatten every posterior."""
+    depth = jnp.abs(logs).max(1)
+    usual = jnp.expm1(jnp.sum(share * jnp.log1p(depth)) / jnp.where(share.any(), share.sum(), 1))
+    return depth > jnp.maximum(_WILD * usual, _TAME)
 
 
 def _rescale(rows: _HeldOut, offsets: bool) -> tuple[Array, Array, Array]:

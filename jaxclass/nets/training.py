@@ -16,11 +16,13 @@ from jaxclass.core.data import Data, require_one_label
 from jaxclass.core.model import Info, call_traced, most, path, stages, static
 from jaxclass.core.rows import loop_over, on_rows
 from jaxclass.core.settings import number, stage_count
+from jaxclass.core.user_code import is_users, watch
 from jaxclass.core.views import as_array
 from jaxclass.functional import losses, penalties
 from jaxclass.nets.batches import draws
 
 _DIVERGED = 20  # Times the first loss.
+_NOISE = 0.1  # The share by which minibatches may keep a loss above its optimum.
 _BLOCK_ENTRIES = 2**20
 
 
@@ -74,8 +76,10 @@ class Network:
         return x if self.preprocess is None else jax.vmap(functools.partial(call_traced, self.preprocess))(x)
 
     def _transformation(self) -> optax.GradientTransformationExtraArgs:
-        ready = isinstance(self.optimizer, optax.GradientTransformation)
-        return optax.with_extra_args_support(self.optimizer if ready else self.optimizer(self.learning_rate))
+        rate = self.learning_rate
+        if is_users(self.optimizer) or isinstance(self.optimizer, optax.GradientTransformation):
+            watch(self.optimizer, _first_update, self.optimizer, jnp.ones((2, 2)))
+        return _with_rate(self.optimizer, functools.partial(call_traced, rate) if callable(rate) else rate)
 
     def _recipe(self) -> "Network":
         """Without the settings that a step does not read, so that lanes which differ in them share it."""
@@ -106,10 +110,32 @@ class Network:
         state = _begin(recipe, X[jnp.zeros(size, int)], data.n_classes, keys[0])
         start = state, jnp.array(False), (state.params, state.loss, jnp.array(False))
         params, loss, diverged = loop_over(X, most(self, "epochs"), epoch, start)[2]
-        return params, Info(~diverged, diverged, False, self.epochs * steps, loss / steps, diverged=diverged)
+        objective = loss / steps
+        converged = ~diverged & beats_class_shares(objective, data)
+        return params, Info(
+            converged, diverged, iterations=self.epochs * steps, objective=objective, diverged=diverged
+        )
 
     def apply(self, params: Any, X: Any) -> Float[Array, "n classes"]:
         return in_batches(lambda rows: _predict(self._recipe(), params, rows), X)
+
+
+def _with_rate(optimizer: Any, rate: Any) -> optax.GradientTransformationExtraArgs:
+    ready = isinstance(optimizer, optax.GradientTransformation)
+    return optax.with_extra_args_support(optimizer if ready else optimizer(rate))
+
+
+def _first_update(optimizer: Any, w: Array) -> Any:
+    """A step on a toy problem, whose trace shows any change in the optimizer."""
+    transformation = _with_rate(optimizer, 1.0)
+    return transformation.update(w, transformation.init(w), w, value=w.sum(), grad=w, value_fn=jnp.sum)
+
+
+def beats_class_shares(loss: Array, data: Data) -> Array:
+    """Whether a log-loss is no worse than that of always giving the classes' shares, but for noise."""
+    totals = data.class_totals()
+    entropy = jnp.sum(jax.scipy.special.entr(totals / totals.sum()))
+    return (loss <= (1 + _NOISE) * entropy) | (entropy == 0)
 
 
 def in_batches(function: Callable[[Any], Array], X: Any) -> Array:
