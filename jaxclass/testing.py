@@ -17,6 +17,7 @@ from jaxclass.edge.classifier import Classifier, posteriors
 from jaxclass.edge.compacting import compact
 from jaxclass.edge.inputs import Prepared, prepare
 from jaxclass.edge.packing import pack, unpack
+from jaxclass.selection.compiling import host_program
 from jaxclass.selection.families import families
 from jaxclass.selection.held_out import held_out
 from jaxclass.selection.job import Job, Outcome
@@ -86,7 +87,7 @@ def _declares(tree: Any, attribute: str) -> bool:
     return any(getattr(type(model), attribute, False) is True for model in all_models(tree))
 
 
-@jax.jit
+@host_program()
 def _fit_and_apply(model: Model, data: Data, X: Any, key: Array) -> tuple[Array, Any, Info]:
     params, info = fit_checked(model, data, key)
     return as_array(model.apply(params, X)), params, info

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from jaxclass.core.data import Data
 from jaxclass.core.folds import is_concrete
+from jaxclass.core.user_code import following_users_code, is_users, watch
 
 T = TypeVar("T")
 
@@ -156,12 +157,15 @@ def cannot_be_traced(value: Any) -> bool:
 def call_traced(function: Callable[..., Any], /, *args: Any, **settings: Any) -> Any:
     """Call a user's function on traced values, and say so if it is not written for them."""
     try:
-        return function(*args, **settings)
+        result = function(*args, **settings)
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as problem:
         raise TypeError(
             f"{getattr(function, '__name__', 'the function')} must be written with jax.numpy, as it is "
             "compiled: not with NumPy or math, and with jnp.where and jnp.maximum for Python's if and max"
         ) from problem
+    if is_users(function):
+        watch(function, function, *args, **settings)
+    return result
 
 
 def _static_names(instance: Any) -> tuple[str, ...]:
@@ -196,6 +200,7 @@ def model(cls: type[T]) -> type[T]:
     for method in ("fit", "apply"):
         if not callable(getattr(cls, method, None)):
             raise TypeError(f"{cls.__name__} has no `{method}` method; a Model needs `fit` and `apply`")
+        setattr(cls, method, following_users_code(getattr(cls, method)))
     frozen: Any = dataclasses.dataclass(frozen=True)(cls)
     names, counts = [field.name for field in dataclasses.fields(frozen)], _marked(frozen, "stages")
 

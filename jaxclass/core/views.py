@@ -86,7 +86,9 @@ class Affine:
         return self * -1
 
     def __sub__(self, other: Any) -> Any:
-        return self + -other
+        if self._same_for_all_rows(other):
+            return Affine(self.base, self.scale, self.shift - other)
+        return as_array(self) - as_array(other)
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other
@@ -126,6 +128,11 @@ def as_array(X: Any) -> Array:
     if isinstance(X, Affine):
         return as_array(X.base) * X.scale + X.shift
     return X.dense() if isinstance(X, Sparse) else jnp.asarray(X)
+
+
+def squares(X: Array | Sparse) -> Array | Sparse:
+    """The square of each entry."""
+    return X.map(jnp.square) if isinstance(X, Sparse) else X**2
 
 
 def is_sparse(X: Any) -> bool:

@@ -12,8 +12,9 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxclass.core import user_code
 from jaxclass.core.data import Data
-from jaxclass.core.model import Info, Tiling, model, static
+from jaxclass.core.model import Info, Tiling, call_traced, model, static
 from jaxclass.core.settings import number
 from jaxclass.core.views import as_array
 from jaxclass.functional import predictions
@@ -51,10 +52,28 @@ class Builder:
 
 
 @functools.lru_cache(64)
-def _skeleton(source: Builder | Skeleton, n_classes: int) -> Skeleton:
+def _skeleton(source: Builder | Skeleton, n_classes: int, version: int) -> Skeleton:
+    """`version`, that of the user's code, only keys the cache."""
     if isinstance(source, Skeleton):
         return source
     return skeleton(nnx.eval_shape(lambda: source.build(n_classes, jax.random.key(0))))
+
+
+def _watch(source: Builder | Skeleton, params: Weights, x: Array, key: Array | None) -> None:
+    if isinstance(source, Builder) and user_code.is_users(source.function):
+        user_code.watch(source, _build_and_run, source, params.n_classes, x, key)
+    elif isinstance(source, Skeleton) and not source.recipe:
+        user_code.watch(source, _run, source, params.learned | params.statistics, x, key)
+
+
+def _build_and_run(builder: Builder, n_classes: int, x: Array, key: Array | None) -> Any:
+    module = builder.build(n_classes, jax.random.key(0))
+    module.eval() if key is None else module.train()
+    return module(x)
+
+
+def _run(source: Skeleton, values: Arrays, x: Array, key: Array | None) -> Any:
+    return source.module(values, key)(x)
 
 
 @model
@@ -68,7 +87,8 @@ class Net(Network):
         return self._module(params, None)
 
     def _module(self, params: Weights, key: Array | None) -> Any:
-        module = _skeleton(self.source, params.n_classes).module(params.learned | params.statistics, key)
+        parts = _skeleton(self.source, params.n_classes, user_code.version.value)
+        module = parts.module(params.learned | params.statistics, key)
         if self.bfloat16:
             module.set_attributes(dtype=jnp.bfloat16, raise_if_not_found=False)
         return module
@@ -84,6 +104,7 @@ class Net(Network):
     def _scores(self, params: Weights, x: Array, key: Array | None) -> tuple[list[tuple[float, Array]], Any]:
         module = self._module(params, key)
         output = module(x)
+        _watch(self.source, params, x, key)
         main, *others = output if isinstance(output, tuple | list) else [output]
         heads = [(1.0, main), *((self.auxiliary, scores) for scores in others)]
         now = arrays(module)[1]
@@ -199,9 +220,17 @@ class Frozen:
 
 @jax.jit
 def _features(frozen: Frozen, rows: Any) -> Array:
-    x, module = as_array(rows).astype(float), frozen.source.module(frozen.values)
-    x = x if frozen.preprocess is None else jax.vmap(frozen.preprocess)(x)
-    return getattr(module, "features", module)(x).reshape(len(x), -1).astype(float)
+    x = as_array(rows).astype(float)
+    if frozen.preprocess is not None:
+        x = jax.vmap(functools.partial(call_traced, frozen.preprocess))(x)
+    if not frozen.source.recipe:
+        user_code.watch(frozen.source, _run_features, frozen.source, frozen.values, x)
+    return _run_features(frozen.source, frozen.values, x).reshape(len(x), -1).astype(float)
+
+
+def _run_features(source: Skeleton, values: Arrays, x: Array) -> Array:
+    module = source.module(values)
+    return getattr(module, "features", module)(x)
 
 
 def frozen(module: nnx.Module, preprocess: Callable[[Array], Array] | None = None) -> Frozen:

@@ -25,6 +25,7 @@ def test_a_users_module_learns_and_comes_back_as_a_module():
     np.testing.assert_allclose(softmax(module(fresh / 255), 1), fitted.predict_proba(fresh), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*did not converge")  # So few steps may not beat a guess.
 def test_batch_statistics_are_those_of_the_training_rows():
     def module(n_classes, rngs):
         return nnx.Sequential(nnx.BatchNorm(4, momentum=0.0, rngs=rngs), nnx.Linear(4, n_classes, rngs=rngs))

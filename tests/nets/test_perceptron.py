@@ -49,7 +49,9 @@ def test_validation_stops_overfitting():
     X, y = blobs(200, 30)
     y = np.where(np.arange(200) % 4, y, 1 - y)
     grid = jc.grid(jc.mlp, hidden=64, learning_rate=3e-3, batch=32, epochs=range(1, 61))
-    cv = jc.cross_validate(grid, X, y, metric="log_loss")
+    with pytest.warns(jc.FitWarning, match="did not converge"):  # The first epochs do not beat a guess.
+        cv = jc.cross_validate(grid, X, y, metric="log_loss")
+    assert cv.converged[10:].all()
     training, held_out = cv.info.objective.mean(1), cv.scores["log_loss"].mean(1)
     assert training[-1] < 0.1 * training[0]
     assert cv.best["epochs"] < 20
@@ -121,6 +123,7 @@ def test_bytes_stay_bytes_and_a_memory_map_gives_the_same_model(tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*did not converge")  # So few steps may not beat a guess.
 def test_an_ensemble_averages_the_posteriors_of_different_members():
     fitted = jc.fit(jc.ensemble(jc.mlp(8, jnp.tanh, epochs=3), members=3), X, Y)
     members = [jax.tree.map(lambda leaf, k=k: leaf[k], fitted.params.members) for k in range(3)]
