@@ -1,5 +1,6 @@
 """Digests that tell whether two runs, or two hosts, have the same job."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Sequence
@@ -14,7 +15,9 @@ from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Model, all_models
 from jaxclass.core.rows import Streamed
+from jaxclass.core.user_code import digest_with_constants
 from jaxclass.edge.jobs import Setup
+from jaxclass.edge.saving.corrections import may_be_read_otherwise, may_be_wrong
 from jaxclass.edge.saving.encoding import Encoder
 from jaxclass.edge.tables import is_scipy
 from jaxclass.edge.targets import lift
@@ -29,8 +32,33 @@ _BLOCK_ENTRIES = 2**22
 _IDENTIFYING = {Folds: ("ids", "repeat"), Simplicity: ("kind", "rank")}
 
 
-def fingerprint(values: Any, setup: Setup) -> dict[str, str]:
-    """A digest for each thing that decides a lane's result. `values` is X before it is encoded."""
+class Fingerprint:
+    """`digests` has one for each thing that decides a lane's result. `values` is X before it is encoded."""
+
+    def __init__(self, values: Any, setup: Setup) -> None:
+        self.digests = _digests(values, setup)
+        self._setup = setup
+
+    def against(self, saved: dict[str, str], format_version: int) -> tuple[list[str], set[int]]:
+        """What differs from a saved job, and the candidates whose saved results cannot be trusted."""
+        other = [name for name, digest in saved.items() if self.digests.get(name, digest) != digest]
+        doubted = set() if saved.keys() <= self.digests.keys() else self._with_users_code
+        if format_version == 1:
+            doubted = doubted | self._corrected
+            if other and set(other) <= may_be_read_otherwise(self._setup.grid.models, self._setup.prepared):
+                return [], set(range(len(self._setup.grid)))
+        return [name.partition("@")[0] for name in other], doubted
+
+    @functools.cached_property
+    def _with_users_code(self) -> set[int]:
+        return {index for index, model in enumerate(self._setup.grid.models) if _encoded(model)[1].foreign}
+
+    @functools.cached_property
+    def _corrected(self) -> set[int]:
+        return may_be_wrong(self._setup.grid.models, self._setup.prepared)
+
+
+def _digests(values: Any, setup: Setup) -> dict[str, str]:
     job, (grid, encode) = setup.job, _encoded(setup.grid.models)
     parts = (values.indptr, values.indices, values.data) if is_scipy(values) else (values,)
     weights = job.data.weight, job.class_factors, job.balanced
@@ -81,14 +109,14 @@ def _times_digest(data: Data, models: Sequence[Model]) -> str:
 def _users_code(models: Sequence[Model], data: Data) -> dict[str, str]:
     """A digest of what it computes, with every constant that it reads: its lowered program.
 
-    Other versions of the libraries lower it otherwise, so the key names these, and only equal keys compare.
+    Other versions of the libraries lower it otherwise, so the key names these. Under another key, the fits
+    that use it are run again.
     """
     own = [
         model for family in families(models) if _encoded(model := family.model(family.runs[0][0]))[1].foreign
     ]
     if not own:
         return {}
-    jax.clear_caches()  # A program from earlier in this process may hold a constant that has since changed.
     if isinstance(data.X, Streamed):
         data = data.replace(X=data.X.form)
 
@@ -98,7 +126,8 @@ def _users_code(models: Sequence[Model], data: Data) -> dict[str, str]:
         return jax.tree.leaves((params, info, class_scores(model, params, data.X, score_shape(data), None)))
 
     forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data)
-    programs = [jax.jit(fit_and_score).lower(model, forms).as_text() for model in own]
+    traces = [jax.jit(fit_and_score).trace(model, forms) for model in own]
+    programs = [digest_with_constants(traced.lower().as_text(), traced.jaxpr) for traced in traces]
     sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
     libraries = _digest(jax.default_backend(), *map(version, ("jax", "jaxlib", "flax", "optax")), *sources)
     return {f"your own code@{libraries}": _digest(*programs)}

@@ -11,7 +11,7 @@ import jaxclass as jc
 from benchmarks import killing
 from jaxclass.edge.saving import archive
 from jaxclass.selection.tile_programs import TilePrograms
-from tests.saved.make import FOLDER, checkpointed
+from tests.saved.make import FOLDER, checkpointed, with_an_outlier, with_mixed_groups
 from tests.support import blobs, counts
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -60,6 +60,7 @@ def test_a_run_that_is_killed_again_and_again_resumes(tmp_path):
     assert killing.trial(tmp_path, kills=2, rows=2000)["kills"] == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*did not converge")  # So few steps may not beat a guess.
 def test_sparse_streamed_and_threaded_fits_resume(tmp_path, ran):
     np.save(tmp_path / "X.npy", X)
     network = jc.grid(jc.mlp, hidden=4, epochs=[1, 2])
@@ -154,7 +155,19 @@ def test_other_paths_and_newer_files_are_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("version", range(1, archive.VERSION + 1))
+@pytest.mark.filterwarnings("ignore:.*model=MLP.*did not converge")  # One step does not beat a guess.
 def test_checkpoints_of_every_format_version_resume(tmp_path, ran, version):
     cv = checkpointed(shutil.copytree(FOLDER / str(version) / "checkpoint", tmp_path / "copy"))
     assert not ran
     np.testing.assert_allclose(cv.scores["log_loss"], np.load(tmp_path / "copy" / "log_loss.npy"), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "run"), [("outlier", with_an_outlier), ("groups", with_mixed_groups)])
+def test_fits_of_format_1_that_a_correction_changes_are_run_again_with_a_note(tmp_path, ran, name, run):
+    folder = shutil.copytree(FOLDER / "1" / f"{name}_checkpoint", tmp_path / "copy")
+    with pytest.warns(jc.FitWarning, match="were run again"):
+        cv = run(folder)
+    assert_same(cv, run(None))
+    ran.clear()
+    assert_same(run(folder), cv)
+    assert not ran

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 import jaxclass as jc
 from jaxclass.edge.saving.archive import VERSION
-from tests.support import messy, scaled_logistic
+from tests.support import blobs, messy, scaled_logistic
 
 FOLDER = Path(__file__).parent
 
@@ -20,7 +20,7 @@ def cases():
     X, three = np.column_stack([X, X[::-1] + 1.7e9 * np.array([1, 0])]), np.arange(90) % 3
     texts = [
         f"{colour} {label} thing{k % 7}"
-        for k, (colour, label) in enumerate(zip(frame["colour"], y, strict=True))
+        for k, (colour, label) in enumerate(zip(frame["colour"].fillna("nan"), y, strict=True))
     ]
     images, small = np.resize(X[:, 0] * 20, (12, 28, 28, 1)).astype(np.uint8), X[:, :2]
     maps = (
@@ -67,6 +67,20 @@ def checkpointed(folder):
     grid = jc.grid(scaled_logistic, l2=[1.0, 0.1]) + jc.svm(0.1) + jc.kernel_svm(0.1) + jc.forest(2, depth=2)
     grid += jc.grid(jc.adaboost, rounds=[1, 2]) + jc.mlp(3, epochs=1)
     return jc.cross_validate(grid, frame.drop(columns="day"), y, 2, checkpoint=folder)
+
+
+def with_an_outlier(folder):
+    """`1/outlier_checkpoint` is of this run, in which format 1's release ignored the first column."""
+    X = np.random.RandomState(0).normal(size=(103, 4))
+    y = X[:, 0] > 0.3 * X[::-1, 1]
+    X[np.flatnonzero(y)[:4], 0] = 1e9
+    return jc.cross_validate(jc.logistic(0.01), X, y, checkpoint=folder)
+
+
+def with_mixed_groups(folder):
+    """`1/groups_checkpoint` is of this run, whose groups format 1's release dealt to other folds."""
+    X, y = blobs()
+    return jc.cross_validate(jc.logistic(0.01), X, y, groups=np.arange(103) // 7, checkpoint=folder)
 
 
 if __name__ == "__main__":

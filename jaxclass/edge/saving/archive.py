@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
-VERSION = 1
+VERSION = 2
 _INDEX = "jaxclass.json"
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, TypeError, ValueError

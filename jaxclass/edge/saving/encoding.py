@@ -35,8 +35,10 @@ class Encoder:
             return list(map(self, value))
         if kind is dict:
             return {"dict": [[self(key), self(item)] for key, item in value.items()]}
-        if kind in _COLLECTIONS.values():
-            return {"tuple" if kind is tuple else "set": list(map(self, value))}
+        if kind is tuple:
+            return {"tuple": list(map(self, value))}
+        if kind is frozenset:  # Its own order differs from one process to the next.
+            return {"set": list(map(self, sorted(value, key=repr)))}
         if isinstance(value, np.ndarray | np.generic | jax.Array):
             return self._array(value)
         if isinstance(value, datetime.date):

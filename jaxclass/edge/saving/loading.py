@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxclass.core.data import Data
 from jaxclass.core.model import is_model
+from jaxclass.core.precision import float_dtype
 from jaxclass.edge.classifier import Classifier
-from jaxclass.edge.features import Features, float_dtype
+from jaxclass.edge.features import Features
 from jaxclass.edge.inputs import Prepared
 from jaxclass.edge.jobs import Setup
 from jaxclass.edge.outcomes import Outcomes
@@ -19,6 +20,7 @@ from jaxclass.edge.rankings import Rankings
 from jaxclass.edge.results import CrossValidation
 from jaxclass.edge.saving import archive
 from jaxclass.edge.saving.encoding import Encoder, Foreign, decode
+from jaxclass.edge.saving.probes import changed_functions, same_scores
 from jaxclass.edge.scores import Scores
 from jaxclass.edge.targets import lift
 from jaxclass.selection.families import families
@@ -29,12 +31,13 @@ from jaxclass.selection.programs import score_shape
 from jaxclass.selection.scoring import METRICS, as_metric
 
 
-def load(path: str | os.PathLike[str], model: Any = None) -> Any:
+def load(path: str | os.PathLike[str], model: Any = None, *, check: bool = True) -> Any:
     """The Classifier or CrossValidation that `save` wrote. No code in or named by the file is run.
 
     Args:
         model: Needed if yours had a function or class of your own: that Model or grid, or a list of it and
             your metric. Only the code is taken from it, by name; settings come from the file.
+        check: Refuse that code unless it gives what it gave, on made-up inputs, when the file was saved.
 
     >>> import tempfile, jaxclass as jc
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -56,9 +59,18 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Any:
             + (remedy if model is None else "what you passed does not have just these")
         )
     try:
-        return build(**{name: decode(node, arrays, foreign) for name, node in content.items()})
+        loaded = build(**{name: decode(node, arrays, foreign) for name, node in content.items()})
+        probes = decode(index.get("probes"), arrays, {})
     except (KeyError, IndexError, TypeError, ValueError) as problem:
         raise _unreadable(path, problem) from None
+    if check and probes:
+        changed = changed_functions(probes["functions"], foreign)
+        if changed or (probes["scores"] is not None and not same_scores(loaded, probes["scores"])):
+            raise ValueError(
+                f"your {', '.join(changed or needs)} does not compute what it did when {path} was saved; "
+                "pass the code that was fitted, or check=False if the change is meant"
+            )
+    return loaded
 
 
 def _unreadable(path: Any, problem: Exception) -> ValueError:

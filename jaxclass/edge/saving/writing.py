@@ -8,6 +8,7 @@ import numpy as np
 from jaxclass.edge.out_of_fold import ranks_across_folds
 from jaxclass.edge.saving import archive
 from jaxclass.edge.saving.encoding import Encoder
+from jaxclass.edge.saving.probes import probe_functions, probe_scores
 from jaxclass.selection.scoring import METRICS
 
 if TYPE_CHECKING:
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from jaxclass.edge.results import CrossValidation
 
 
-def _save(path: str | os.PathLike[str], kind: str, model: Any, plain: dict[str, Any], **rest: Any) -> None:
+def _save(
+    path: str | os.PathLike[str], fitted: "Classifier | None", model: Any, plain: dict[str, Any], **rest: Any
+) -> None:
     """`model` and `rest` may hold the user's code, which `load` gets back from the user."""
     encode = Encoder()
     content = {name: encode(value) for name, value in plain.items()}
@@ -26,13 +29,17 @@ def _save(path: str | os.PathLike[str], kind: str, model: Any, plain: dict[str, 
         )
     content |= {name: encode(value) for name, value in ({"model": model} | rest).items()}
     needs = {name: len(alike) for name, alike in encode.foreign.items()}
-    archive.write(path, {"kind": kind, "needs": needs, "content": content}, encode.arrays)
+    index = {"kind": "Classifier" if fitted else "CrossValidation", "needs": needs, "content": content}
+    if needs:
+        scores = probe_scores(fitted) if fitted else None
+        index["probes"] = encode({"functions": probe_functions(encode.foreign), "scores": scores})
+    archive.write(path, index, encode.arrays)
 
 
 def save_classifier(fitted: "Classifier", path: str | os.PathLike[str]) -> None:
     plain = {name: getattr(fitted, name) for name in ("info", "classes", "targets")}
     plain |= {"features": fitted._features, "present": fitted._present}
-    _save(path, "Classifier", fitted.model, plain, params=fitted.params)
+    _save(path, fitted, fitted.model, plain, params=fitted.params)
 
 
 def _levels(cv: "CrossValidation") -> dict[int, np.ndarray]:
@@ -48,7 +55,7 @@ def _levels(cv: "CrossValidation") -> dict[int, np.ndarray]:
 
 def save_results(cv: "CrossValidation", path: str | os.PathLike[str]) -> None:
     setup, job = cv._setup, cv._outcomes.job
-    data, classes, features, targets, remarks = setup.prepared
+    data, classes, features, targets, remarks, *_ = setup.prepared
     held_out = {outcome.candidate: outcome.scores[job.held_out.real] for outcome in cv._outcomes}
     plain = {name: getattr(cv, name) for name in ("info", "best_index", "notes", "folds")} | {
         "classes": classes,
@@ -66,4 +73,4 @@ def save_results(cv: "CrossValidation", path: str | os.PathLike[str]) -> None:
     }
     metric = setup.metric.name if setup.metric.name in METRICS else setup.metric.function
     params = list(map(cv._all_params, range(len(cv.grid)))) if cv._outcomes.has_all_params else None
-    _save(path, "CrossValidation", cv.grid, plain, metric=metric, params=params)
+    _save(path, None, cv.grid, plain, metric=metric, params=params)
