@@ -92,11 +92,13 @@ def scipy_minimum(function, size):
 
 @contextlib.contextmanager
 def compilations():
-    """Gather what JAX traces or compiles inside the block."""
+    """Gather what JAX traces or compiles inside the block, but for checks of the code of users."""
     events = []
 
     def listen(event, seconds, **details):
-        if event.endswith(("jaxpr_trace_duration", "backend_compile_duration")):
+        if details.get("fun_name") != "check_users_code" and event.endswith(
+            ("jaxpr_trace_duration", "backend_compile_duration")
+        ):
             events.append((event.rpartition("/")[2], details.get("fun_name")))
 
     jax.monitoring.register_event_duration_secs_listener(listen)

@@ -10,7 +10,9 @@ import numpy as np
 
 from jaxclass.core.folds import require_count
 from jaxclass.core.model import Info, Model
+from jaxclass.core.precision import float64_if, float_dtype, holds_float64, narrowed_scores
 from jaxclass.core.settings import number
+from jaxclass.core.user_code import as_it_is_now
 from jaxclass.core.views import is_sparse
 from jaxclass.edge import confidence, notes, summaries, tree_reading
 from jaxclass.edge.coefficients import coefficients, named
@@ -82,14 +84,16 @@ class Classifier:
         return self._scores_of_values(values)
 
     def _scores_of_values(self, values: Any) -> np.ndarray:
-        if not is_scipy(values):
-            return self._scores_of(self._features.encode(values), np.arange(len(values)))
         n = values.shape[0]
-        return self._in_blocks(
-            lambda rows: self._features.encode(values[rows], for_training=False),
-            np.arange(n),
-            values.nnz // n + 1,
-        )
+        if is_scipy(values):
+            return self._in_blocks(
+                lambda rows: self._features.encode(values[rows], for_training=False),
+                np.arange(n),
+                values.nnz // n + 1,
+            )
+        with float64_if(holds_float64(self.params)):
+            encoded = self._features.encode(values)
+        return self._scores_of(encoded, np.arange(n))
 
     def _scores_of(self, encoded: Any, rows: np.ndarray) -> np.ndarray:
         width = 1 if is_sparse(encoded) else int(np.prod(encoded.shape[1:]))
@@ -99,10 +103,11 @@ class Classifier:
         # Blocks of a power of two bound both the memory and the number of shapes that are compiled.
         n, blocks = len(rows), []
         size = 1 << min((n - 1).bit_length(), (_BLOCK_ENTRIES // width).bit_length())
-        for first in range(0, n, size):
-            block = self._features.filled(take(rows[np.minimum(np.arange(first, first + size), n - 1)]))
-            blocks.append(np.asarray(_scores(self.model, self.params, block, self._shape, self._present)))
-        scores = np.concatenate(blocks)[:n]
+        with float64_if(holds_float64(self.params)), as_it_is_now(self.model):
+            for first in range(0, n, size):
+                block = self._features.filled(take(rows[np.minimum(np.arange(first, first + size), n - 1)]))
+                blocks.append(np.asarray(_scores(self.model, self.params, block, self._shape, self._present)))
+        scores = narrowed_scores(np.concatenate(blocks)[:n], float_dtype())
         if not (finite := np.isfinite(scores.max(-1)).reshape(n, -1).all(1)).all():
             raise FloatingPointError(
                 f"the model's scores for row {rows[finite.argmin()]} of X are not finite"

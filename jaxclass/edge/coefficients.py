@@ -29,13 +29,22 @@ def coefficients(model: Model, params: Any) -> np.ndarray:
         )
     elif isinstance(fitted, Hyperplanes):
         w = np.asarray(fitted.w, float).reshape(len(fitted.origin), -1)
-        table = np.vstack([w, -np.asarray(fitted.bias, float) - np.asarray(fitted.origin, float) @ w])
+        table = np.vstack([w, -np.asarray(fitted.bias, float) - _origin(fitted, maps) @ w])
     else:
         raise ValueError(f"only a linear model has coefficients, but this is a {type(last).__name__}")
     for step, fitted in reversed(maps):
         w, centre = _before(step, jax.tree.map(np.asarray, fitted), table[:-1], step is maps[0][0])
         table = np.vstack([w, table[-1] - np.sum(centre * w.T, 1)])
     return table
+
+
+def _origin(planes: Hyperplanes, maps: list[tuple[Model, Any]]) -> np.ndarray:
+    """After `standardize` it is -offset / scale. Its rounding cancels in predictions, so it must here too."""
+    origin = np.asarray(planes.origin, float)
+    if not maps or not isinstance(maps[-1][0], Standardize):
+        return origin
+    _, moments = maps[-1]
+    return -np.asarray(moments.offset, float) / np.asarray(moments.scale, float)
 
 
 def _before(step: Model, fitted: Any, w: np.ndarray, first: bool) -> tuple[np.ndarray, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxclass.core.precision import float64_if, float_dtype, holds_float64
 from jaxclass.core.sparse import Sparse
 from jaxclass.edge.packing import pack, unpack
 from jaxclass.models.kernel_svm import SupportRows
@@ -14,13 +15,19 @@ from jaxclass.models.trees.nodes import Nodes
 
 
 def compact(params: Any) -> Any:
-    """`params`, cut down to the support rows, the nodes and the members that predictions use."""
+    """`params`, cut down to the support rows, the nodes and the members that predictions use.
+
+    Unless the user has enabled float64, such arrays stay on the host, as JAX would cut them short.
+    """
     cutters = {SupportRows: _support_only, Nodes: _grown_only, Ensemble: _voters_only}
 
     def cut(node: Any) -> Any:
         return next((cutter(node) for kind, cutter in cutters.items() if isinstance(node, kind)), node)
 
-    return jax.tree.map(cut, params, is_leaf=lambda node: isinstance(node, tuple(cutters)))
+    retried = holds_float64(params) and float_dtype() != np.float64
+    with float64_if(retried):
+        params = jax.tree.map(cut, params, is_leaf=lambda node: isinstance(node, tuple(cutters)))
+    return jax.device_get(params) if retried else params
 
 
 def _head(tree: Any, axis: int, count: int) -> Any:

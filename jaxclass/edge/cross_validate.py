@@ -11,10 +11,10 @@ import numpy as np
 from jaxclass.core.model import Info, Model
 from jaxclass.edge import notes
 from jaxclass.edge.checkpoints import Checkpoint
-from jaxclass.edge.fingerprints import fingerprint, require_same_on_every_host
+from jaxclass.edge.fingerprints import Fingerprint, require_same_on_every_host
 from jaxclass.edge.inputs import read_table
 from jaxclass.edge.jobs import Setup, set_up
-from jaxclass.edge.outcomes import Outcomes, Runner, tile_outcomes
+from jaxclass.edge.outcomes import Outcomes
 from jaxclass.edge.rankings import Leveller, Rankings
 from jaxclass.edge.results import CrossValidation
 from jaxclass.edge.scores import Scores
@@ -26,7 +26,9 @@ from jaxclass.selection.families import families
 from jaxclass.selection.grid import Grid, as_grid
 from jaxclass.selection.job import Outcome, Store
 from jaxclass.selection.pooling import fold_levels
+from jaxclass.selection.retries import Runner
 from jaxclass.selection.scoring import Metric
+from jaxclass.selection.tiles import tile_outcomes
 
 
 def cross_validate(
@@ -109,10 +111,12 @@ def cross_validate(
     )
     store, job = None, setup.job
     if checkpoint is not None or job.placement.has_other_hosts:
-        digests = fingerprint(read_table(X, job.data.weight).values, setup)
-        require_same_on_every_host(job, digests)
-        store = None if checkpoint is None else Checkpoint(checkpoint, digests, job.placement)
+        fingerprint = Fingerprint(read_table(X, job.data.weight).values, setup)
+        require_same_on_every_host(job, fingerprint.digests)
+        store = None if checkpoint is None else Checkpoint(checkpoint, fingerprint, job.placement)
     cv = run(setup, progress, per_target, store=store)
+    if store:
+        cv.notes.extend(store.notes)
     notes.warn(cv.notes)
     return cv
 

@@ -24,6 +24,8 @@ from jaxclass.edge.tidying import steps_before
 from jaxclass.edge.wording import written
 from jaxclass.selection.cv_loss import cv_loss
 from jaxclass.selection.grid import candidates
+from jaxclass.selection.job import widened
+from jaxclass.selection.retries import precisely
 
 _MOST_ENTRIES = 2**26  # Folds x rows, as all folds run at once.
 
@@ -111,11 +113,16 @@ def tune_by_gradient(
         [],
         list(setup.prepared.remarks),
     )
+    loss_and_slope = jax.jit(functools.partial(_loss_and_slope, function))
+
+    def attempt(point: dict[str, np.ndarray], in_float64: bool) -> tuple[tuple[Any, Any], Info]:
+        rows = widened(data, setup.prepared.float64_X) if in_float64 else data
+        (loss, info), slope = jax.device_get(loss_and_slope(point, front, rows, folds, np.uint32(seed)))
+        return (loss, slope), info
+
     with progress_bar(steps * len(folds), progress) as bar:
         for step in range(steps):
-            (loss, info), slope = jax.device_get(
-                _loss_and_slope(function, point, front, data, folds, np.uint32(seed))
-            )
+            (loss, slope), info = precisely(functools.partial(attempt, point), setup.job.needs_float64)
             if not np.isfinite(loss) or not all(np.isfinite(each).all() for each in slope.values()):
                 if not step:
                     raise FloatingPointError("the loss or its gradient is not finite at the start")
@@ -151,7 +158,6 @@ def _logarithms(start: Any) -> dict[str, np.ndarray]:
     return {name: np.log(np.asarray(value, np.float32)) for name, value in start.items()}
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _loss_and_slope(
     function: Any, point: Any, front: list[Model], data: Data, folds: Folds, seed: Any
 ) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxclass.core.precision import float_dtype
 from jaxclass.core.views import Affine
 from jaxclass.edge.columns import is_frame
 from jaxclass.edge.frames import Schema, about_new_gaps, as_matrix
@@ -16,11 +17,8 @@ from jaxclass.edge.text import count_words, is_text
 
 _LARGEST = 1e18  # Its square still fits in float32.
 _SAMPLE_ENTRIES = 2**19
-
-
-def float_dtype() -> np.dtype:
-    """float32, or float64 once the user has enabled it in JAX."""
-    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+_MOST_MAGNIFIED = 2**50  # What a column's unit may make of its farthest value.
+_SUMS_ROUNDING = 64 * np.finfo(np.float64).eps  # What the user's own arithmetic may leave on a constant.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +41,8 @@ class Features:
     gaps: bool = False  # Whether that had missing numbers.
     fill: np.ndarray | None = None  # What stands in for those, as it is stored.
     marks: bool = False  # Whether combining marks belong to `words`. In files of format 1 they do not.
+    constant: np.ndarray | None = None  # The value of each column that varies only by rounding, or NaN.
+    noise: float = 0.0  # That rounding, as a share of the value.
 
     @property
     def names(self) -> list[Any]:
@@ -57,6 +57,17 @@ class Features:
             return dataclasses.replace(encoded, base=self.filled(encoded.base))
         return np.where(np.isnan(encoded), self.fill, encoded)
 
+    def centred(self, rows: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Dense rows less the offsets, with the rounding noise of constant columns taken off."""
+        rows = self._without_noise(rows, columns)
+        return rows if self.offset is None else rows - self.offset[columns]
+
+    def _without_noise(self, values: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
+        if self.constant is None:
+            return values
+        constant = self.constant[columns]
+        return np.where(np.abs(values - constant) <= self.noise * np.abs(constant), constant, values)
+
     def encode(self, values: Any, for_training: bool = True) -> Any:
         """`values` as a NumPy array of floats, or as a view."""
         dtype = float_dtype()
@@ -69,7 +80,7 @@ class Features:
         base = np.empty(values.shape, dtype)
         with np.errstate(over="ignore"):
             for first in range(0, len(values), 4096):
-                base[first : first + 4096] = (values[first : first + 4096] - self.offset) / self.unit
+                base[first : first + 4096] = self.centred(values[first : first + 4096]) / self.unit
         self._require_within(base, values)
         return Affine(base, self.unit.astype(dtype), self.offset.astype(dtype))  # pyright: ignore[reportArgumentType]
 
@@ -90,9 +101,10 @@ class Features:
         unit, offset = np.ones(d), np.zeros(d)
         if self.offset is not None and self.unit is not None:
             unit, offset = self.unit, self.offset
-            matrix = (
-                (matrix - csr_array(np.ones((n, 1))) @ csr_array(offset[None])).multiply(1 / unit).tocsr()
-            )
+            matrix = csr_array(matrix, dtype=np.float64, copy=True)
+            matrix.data = self._without_noise(matrix.data, matrix.indices)
+            matrix = matrix - csr_array(np.ones((n, 1))) @ csr_array(offset[None])
+            matrix = matrix.multiply(1 / unit).tocsr()
         if matrix.nnz and not -_LARGEST < float(matrix.data.min()) <= float(matrix.data.max()) < _LARGEST:
             entry = np.argmin(np.abs(matrix.data) < _LARGEST)
             index = np.searchsorted(matrix.indptr, entry, "right") - 1, matrix.indices[entry]
@@ -151,25 +163,67 @@ def learn_features(table: Table, live: np.ndarray, missing: bool, raw: bool = Fa
         return dataclasses.replace(plain, marks=True)
     if raw or values.ndim != 2:
         return plain
-    rows, d = np.flatnonzero(live), values.shape[1]
-    sample, columns = values[rows[:: max(len(rows) // max(_SAMPLE_ENTRIES // d, 64), 1)]], np.arange(d)
-    if plain.sparse:  # Only a column that is mostly filled can have an offset.
-        columns = np.flatnonzero(2 * np.bincount(sample.indices, minlength=d) > sample.shape[0])
-        sample = sample[:, columns].toarray()
-    sample = sample.astype(np.float64)
+    d = values.shape[1]
+    sample, columns = sample_of(values, live, _SAMPLE_ENTRIES)
     if np.any(np.abs(sample) >= 1e37):
         return plain
     median = _median(sample)
     distance = np.abs(sample - median)
+    noise = max(4 * np.finfo(values.dtype if values.dtype.kind == "f" else float).eps, _SUMS_ROUNDING)
+    noisy = _is_noise(sample, distance, noise * np.abs(median))
+    if noisy.any():
+        constant = np.full(d, np.nan)
+        constant[columns[noisy]] = median[noisy]
+        plain = dataclasses.replace(plain, constant=constant, noise=float(noise))
+        distance[(distance <= noise * np.abs(median)) & noisy] = 0
     spread = _median(distance)
     spread = np.where(spread > 0, spread, np.fmax.reduce(distance))
     spread = np.where(spread > 0, spread, 1)
-    offset, unit, exponent = np.zeros(d), np.ones(d), np.round(np.log2(spread))
+    offset = np.zeros(d)
     offset[columns] = np.where(np.abs(median) > 64 * spread, median, 0).astype(float_dtype())
-    unit[columns] = np.where(np.abs(exponent) > 30, 2 ** exponent.clip(-120, 120), 1)
-    return (
-        dataclasses.replace(plain, offset=offset, unit=unit) if offset.any() or (unit != 1).any() else plain
-    )
+    unit = np.ones(d)
+    unit[columns] = _units(values, columns, spread)
+    if offset.any() or (unit != 1).any() or noisy.any():
+        return dataclasses.replace(plain, offset=offset, unit=unit)
+    return plain
+
+
+def sample_of(values: Any, live: np.ndarray, most_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spaced live rows in float64, and the numbers of their columns.
+
+    Of a sparse X, it has only the columns that are mostly filled, as no other can have an offset.
+    """
+    rows = np.flatnonzero(live)
+    d = values.shape[1]
+    count = min(max(_SAMPLE_ENTRIES // d, 64), most_rows)
+    sample = values[rows[:: max(len(rows) // count, 1)]]
+    if not is_scipy(values):
+        return sample.astype(np.float64), np.arange(d)
+    columns = np.flatnonzero(2 * np.bincount(sample.indices, minlength=d) > sample.shape[0])
+    return sample[:, columns].toarray().astype(np.float64), columns
+
+
+def _is_noise(sample: np.ndarray, distance: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+    """Whether most of a column is within `rounding` of its median, and some of that differs from it.
+
+    Whole numbers are exact, however large.
+    """
+    near = distance <= rounding
+    noisy = (2 * near.sum(0) > np.sum(~np.isnan(sample), 0)) & np.any(near & (distance > 0), 0)
+    noisy[noisy] = np.any(near[:, noisy] & (sample[:, noisy] != np.round(sample[:, noisy])), 0)
+    return noisy
+
+
+def _units(values: Any, columns: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """A power of two for each column of an extreme spread, and 1 for the rest."""
+    exponent = np.round(np.log2(spread))
+    exponent = np.where(np.abs(exponent) > 30, exponent.clip(-120, 120), 0)
+    tiny = exponent < 0
+    if tiny.any():  # Magnifying such a column must not carry an outlier out of range.
+        whole = values[:, columns[tiny]]
+        largest = np.fmax.reduce(np.abs(whole.toarray() if is_scipy(whole) else whole), dtype=float)
+        exponent[tiny] = np.ceil(np.log2(largest / _MOST_MAGNIFIED)).clip(exponent[tiny], 0)
+    return 2**exponent
 
 
 def _median(sample: np.ndarray) -> np.ndarray:

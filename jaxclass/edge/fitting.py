@@ -1,29 +1,33 @@
 """Fit one model to all rows."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxclass.core.data import Data, weigh_classes
 from jaxclass.core.folds import require_seed
 from jaxclass.core.model import Info, Model, require_model
+from jaxclass.core.rows import Streamed
 from jaxclass.edge import notes
 from jaxclass.edge.classifier import Classifier
 from jaxclass.edge.compacting import compact
+from jaxclass.edge.features import Features
 from jaxclass.edge.inputs import Prepared, prepare
 from jaxclass.edge.labels import class_factors
+from jaxclass.edge.memory import require_room_to_fit
 from jaxclass.edge.precomputing import Precomputed, precompute
 from jaxclass.edge.targets import lift
 from jaxclass.edge.tidying import for_one_fit
 from jaxclass.edge.winners import settled
 from jaxclass.edge.wording import label
-from jaxclass.selection.compiling import host_program
+from jaxclass.selection.compiling import host_program, working_bytes
 from jaxclass.selection.grid import Grid
-from jaxclass.selection.job import Job
+from jaxclass.selection.job import Job, widened
 from jaxclass.selection.programs import class_scores, fit_checked, score_shape
+from jaxclass.selection.retries import precisely
 
 
 def fit(
@@ -67,26 +71,28 @@ def fit_prepared(
     stored: Precomputed | None = None,
     job: Job | None = None,
 ) -> tuple[Classifier, list[str]]:
-    data, classes, features, targets, _ = prepared
+    classes = prepared.classes
+    targets = prepared.targets
     if targets is not None:
         model, factors, balanced = lift(model, factors, balanced), None, False
-    features, data = for_one_fit(model, features, data, factors, balanced)
-    y = np.asarray(data.y)[np.asarray(data.weight) > 0]
+    y = np.asarray(prepared.data.y)[np.asarray(prepared.data.weight) > 0]
     present = np.stack([(y == each).any(0) for each in range(len(classes))], -1)
     mask = None if present.all() else present
-    short, data = (stored or precompute([model], data.X)).shorten(model, data)
-    own = short, np.uint32(seed), factors, mask
-    if job and job.placement.parts > 1:
-        data = job.placed[0] if data.X is job.data.X else job.placement.place(data, job.folds)[0]
-        params, info, usable = jax.device_put(job.placement.run(_fit, data, *own, balanced=balanced))
-    else:
-        params, info, usable = _fit.suited_to(model)(data, *own, balanced)
-    info = jax.tree.map(lambda leaf: np.asarray(leaf).item(), info)
+    precomputed = stored or precompute([model], prepared.data.X)
+    short, rows = precomputed.shorten(model, prepared.data)
+
+    def attempt(in_float64: bool) -> tuple[tuple[Any, Features], Info]:
+        data = widened(rows, prepared.float64_X if short is model else None) if in_float64 else rows
+        features, data = for_one_fit(model, prepared.features, data, factors, balanced)
+        params, info = _run(job, data, short, np.uint32(seed), factors, mask, balanced=balanced)
+        return (jax.device_get(params) if in_float64 else params, features), info
+
+    (params, features), info = precisely(attempt, prepared.needs_float64)
     if info.inseparable:
         raise ValueError("the classes are not separable, so there is no hard margin; use jc.svm(l2=...)")
     if info.diverged:
         raise FloatingPointError("training diverged; lower learning_rate, or scale X")
-    if info.failed or not usable:
+    if info.failed:
         causes = notes.about_fits(Info(rejected=info.rejected))
         raise FloatingPointError("\n".join([f"the fit failed, with no finite result: {model!r}", *causes]))
     remarks = notes.about_fits(info)
@@ -101,14 +107,24 @@ def fit_prepared(
     return Classifier(model, compact(params), info, classes, targets, features, mask), remarks
 
 
+def _run(job: Job | None, data: Data, model: Model, *own: Any, balanced: bool) -> tuple[Any, Info]:
+    """The parameters, and Info of Python scalars."""
+    if job and job.placement.parts > 1:
+        data = job.placed[0] if data.X is job.data.X else job.placement.place(data, job.folds)[0]
+        params, info = jax.device_put(job.placement.run(_fit, data, model, *own, balanced=balanced))
+    elif isinstance(data.X, Streamed):
+        params, info = _fit(data, model, *own, balanced=balanced)
+    else:
+        traced = _fit.suited_to(model).trace(data, model, *own, balanced=balanced)
+        compiled = traced.lower().compile()
+        require_room_to_fit(working_bytes(traced, compiled))
+        params, info = compiled(data, model, *own)
+    return params, jax.tree.map(lambda leaf: np.asarray(leaf).item(), info)
+
+
 @host_program("balanced")
-def _fit(
-    data: Data, model: Model, seed: Any, factors: Any, present: Any, balanced: bool
-) -> tuple[Any, Info, Array]:
+def _fit(data: Data, model: Model, seed: Any, factors: Any, present: Any, balanced: bool) -> tuple[Any, Info]:
     params, info = fit_checked(model, weigh_classes(data, factors, balanced), jax.random.key(seed))
     one_row = data.X[jnp.argmax(data.weight)[None]]
-    return (
-        params,
-        info,
-        jnp.isfinite(class_scores(model, params, one_row, score_shape(data), present).max(-1)).all(),
-    )
+    usable = jnp.isfinite(class_scores(model, params, one_row, score_shape(data), present).max(-1)).all()
+    return params, dataclasses.replace(info, failed=jnp.logical_or(info.failed, ~usable))

@@ -11,9 +11,12 @@ from jax.core import Tracer
 from jaxclass.core.data import Data
 from jaxclass.core.folds import is_concrete, require_count
 from jaxclass.core.model import Model, draws_batches, takes_missing
+from jaxclass.core.precision import float_dtype
 from jaxclass.core.rows import Streamed
+from jaxclass.edge import notes
 from jaxclass.edge.columns import is_frame
-from jaxclass.edge.features import Features, float_dtype, learn_features
+from jaxclass.edge.digits import Float64Source, is_rounded, loses_digits
+from jaxclass.edge.features import Features, learn_features
 from jaxclass.edge.frames import about_columns, require_no_label_column, require_same_order, spelled_alike
 from jaxclass.edge.labels import class_numbers, positive_last, ranks, read_labels, row_weights
 from jaxclass.edge.memory import require_room
@@ -23,6 +26,10 @@ from jaxclass.edge.wording import label
 from jaxclass.selection.placements import Placement
 
 _DEFAULT = Placement()
+_DIGITS_LOST = (
+    "float32 cannot hold the digits in which some values of X differ, and the pure layer keeps to JAX's "
+    "precision. Enable jax_enable_x64, or use jc.fit or jc.cross_validate, which use float64 if need be."
+)
 
 
 class Prepared(NamedTuple):
@@ -31,6 +38,8 @@ class Prepared(NamedTuple):
     features: Features
     targets: np.ndarray | None  # The names of the columns of a matrix of labels.
     remarks: tuple[str, ...] = ()
+    float64_X: Float64Source | None = None
+    needs_float64: bool = False
 
 
 def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: int | None = None) -> Data:
@@ -59,7 +68,10 @@ def data(X: Any, y: Any, weights: Any = None, groups: Any = None, *, n_classes: 
     weight = weights if _is_traced(weights) else row_weights(weights, n)
     if table is not None:
         live = np.ones(n, bool) if _is_traced(weight) else weight > 0
-        X = learn_features(table, live, missing=True).encode(table.values)
+        features = learn_features(table, live, missing=True)
+        X = features.encode(table.values)
+        if is_rounded(table.values, features) and loses_digits(table.values, features, live):
+            notes.warn([_DIGITS_LOST])
     group = groups if groups is None or _is_traced(groups) else ranks("groups", groups, n)[1]
     return _on_device(X, y, weight, group, n_classes)
 
@@ -113,7 +125,11 @@ def prepare(
     remarks += about_columns(X, table.schema) if table.schema else []
     stays = where.parts > 1  # On the host, as no one device need have room for it.
     placed = _on_device(None if stays else values, y, weight, group, len(classes))
-    return Prepared(placed.replace(X=values) if stays else placed, classes, features, targets, tuple(remarks))
+    placed = placed.replace(X=values if stays else placed.X, provisional=True)
+    rounded = is_rounded(table.values, features)
+    source = Float64Source(X if rounded else None, features, placed.X, where)
+    needs_float64 = rounded and loses_digits(table.values, features, weight > 0, models)
+    return Prepared(placed, classes, features, targets, tuple(remarks), source, needs_float64)
 
 
 def read_table(X: Any, weights: Any) -> Table:

@@ -96,7 +96,19 @@ def set_up(
     require_placeable(data.X, where)
     allowed, free = budget(max_bytes, data.X, where)
     job = Job(
-        data, folds, table, seed, factors, balanced, allowed, max_bytes is not None, max_lanes, where, free
+        data,
+        folds,
+        table,
+        seed,
+        factors,
+        balanced,
+        max_bytes=allowed,
+        strict=max_bytes is not None,
+        max_lanes=max_lanes,
+        placement=where,
+        free_bytes=free,
+        float64_X=None if precomputed.maps else prepared.float64_X,
+        needs_float64=prepared.needs_float64,
     )
     return Setup(grid, models, job, chooser, pooled, rule, prepared, precomputed, test)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxclass.core.precision import float_dtype
 from jaxclass.edge.columns import composed
-from jaxclass.edge.features import float_dtype
 from jaxclass.edge.targets import label_matrix
 from jaxclass.edge.wording import label
 

@@ -50,6 +50,16 @@ def require_room(values: Any, itemsize: int, where: Placement) -> None:
         raise MemoryError(f"X needs {size:,} bytes on a device, which has only {free:,} free; {remedy}")
 
 
+def require_room_to_fit(needed: int) -> None:
+    """Refuse one fit, by XLA's count of its working memory."""
+    free = free_on_device(Placement())
+    if needed > free:
+        raise MemoryError(
+            f"the fit needs {needed:,} bytes beside X, but the device has only {free:,} free; "
+            "use a smaller model, or fewer rows or features"
+        )
+
+
 def budget(max_bytes: float | None, X: Any, where: Placement) -> tuple[int, int]:
     """`max_bytes` or its default, and the bytes that a device has free once it holds its part of X."""
     stored = stored_bytes(X)

@@ -44,8 +44,8 @@ def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
         (separable & ~failed, "found the classes separable, so that there is no one optimum. Use l2 > 0"),
         (
             ~(converged | failed | separable),
-            "did not converge. Raise max_iterations or the penalty, standardize, or make your loss smooth; "
-            "for trees, raise max_nodes",
+            "did not converge. Raise max_iterations or the penalty, or make your loss smooth; for a network, "
+            "standardize, or change learning_rate or epochs; for trees, raise max_nodes",
         ),
     )
     notes = []

@@ -1,7 +1,7 @@
 """The outcomes of all candidates: kept while they fit in memory, and run again on demand past that."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,13 +10,7 @@ import numpy as np
 from jaxclass.core.model import Model
 from jaxclass.selection.families import Family, families
 from jaxclass.selection.job import Job, Outcome, Store
-from jaxclass.selection.tiles import Tiles
-
-Runner = Callable[[Job, Family, int | None, Store | None], Iterator[Outcome]]
-
-
-def tile_outcomes(job: Job, family: Family, containing: int | None, store: Store | None) -> Iterator[Outcome]:
-    return Tiles(job, family).outcomes(containing, store)
+from jaxclass.selection.retries import Runner, with_retries
 
 
 def _refuse(job: Job, family: Family, containing: int | None, store: Store | None) -> Iterator[Outcome]:
@@ -56,7 +50,7 @@ class Outcomes:
             return sum(leaf.nbytes // (1 if leaf.strides[0] else folds) for leaf in fresh.values())
 
         # All are compiled first, so that one too large is refused before any has run.
-        runs = [self._runner(self.job, family, None, store) for family in self._families]
+        runs = [with_retries(self._runner, self.job, family, None, store) for family in self._families]
         with progress_bar(self._count * folds, progress) as bar:
             while runs:
                 for outcome in runs.pop(0):
@@ -72,7 +66,7 @@ class Outcomes:
                     yield outcome
 
     def _again(self, family: Family, containing: int | None = None) -> Iterator[Outcome]:
-        return self._runner(self.job, family, containing, None)
+        return with_retries(self._runner, self.job, family, containing)
 
     def favour(self, outcome: Outcome) -> None:
         """Keep this one whether or not there is room, in place of the last one so kept."""

@@ -79,8 +79,9 @@ def plan(
     """
     options |= {"weights": weights, "class_weight": class_weight, "metric": metric}
     setup = set_up(as_grid(model, "plan()"), X, y, folds, seed, **options)
-    job, models = setup.job, runnable(setup, per_target)
-    every = [Tiles(job, family) for family in families(models)]
+    models = runnable(setup, per_target)
+    with setup.job.in_float64_if(setup.job.needs_float64) as job:
+        every = [Tiles(job, family) for family in families(models)]
     scores = len(models) * job.held_out.weight.nbytes * math.prod(score_shape(job.data))
     whole = scores + sum(map(_parameter_bytes, every))
     return Plan(

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxclass.core.folds import Folds, require_count
 from jaxclass.core.model import Info, Model
+from jaxclass.core.precision import holds_float64
 from jaxclass.edge import confidence, notes, summaries
 from jaxclass.edge.classifier import Classifier, posteriors
 from jaxclass.edge.coefficients import coefficients
@@ -219,16 +220,18 @@ class CrossValidation:
     def training_scores(self, metric: Any = None) -> np.ndarray:
         """`[candidates, folds]`: the metric that chose, or another, on each fit's own training rows."""
         self._require_X("training scores")
-        function, job, values = self._metric(metric).function, self._outcomes.job, np.zeros(self.failed.shape)
+        function = self._metric(metric).function
+        values = np.zeros(self.failed.shape)
         for model, outcome in self._outcomes.fits():
-            for fold in range(len(job.folds)):
-                params = jax.tree.map(operator.itemgetter(fold), outcome.params)
-                own = model, params, np.int32(fold)
-                values[outcome.candidate, fold] = (
-                    job.placement.run(training_score, job.placed, *own, function=function)
-                    if job.placement.parts > 1
-                    else training_score.suited_to(model)((job.data, job.folds), *own, function)
-                )
+            with self._outcomes.job.in_float64_if(holds_float64(outcome.params)) as job:
+                for fold in range(len(job.folds)):
+                    params = jax.tree.map(operator.itemgetter(fold), outcome.params)
+                    own = model, params, np.int32(fold)
+                    values[outcome.candidate, fold] = (
+                        job.placement.run(training_score, job.placed, *own, function=function)
+                        if job.placement.parts > 1
+                        else training_score.suited_to(model)((job.data, job.folds), *own, function)
+                    )
         return np.where(self.failed, np.nan, values)
 
     def winners(self, candidate: int | None = None) -> list[Any]:
@@ -304,7 +307,9 @@ class CrossValidation:
         rows = scored(np.asarray(data.y)[test.rows], test.weight, test.rows, data.group)
         fitted, remarks = self._refit()
         notes.warn(remarks)
-        return on_test_rows(measure, fitted._scores_of(data.X, test.rows), rows, level, resamples, seed)
+        source = self._setup.prepared.float64_X
+        X = source() if source and holds_float64(fitted.params) else data.X
+        return on_test_rows(measure, fitted._scores_of(X, test.rows), rows, level, resamples, seed)
 
     def _held_out(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The winner's out-of-fold scores, with their labels and weights."""

@@ -10,6 +10,7 @@ import jax
 
 from jaxclass.core.model import all_models, draws_batches
 from jaxclass.core.rows import Streamed
+from jaxclass.core.user_code import as_it_is_now
 
 # These programs spend their time in library products, so LLVM's higher levels buy no speed.
 _CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
@@ -45,10 +46,12 @@ class HostProgram:
         """With an X that stays on disk, the host runs the function, and the model compiles its own steps."""
         nodes = jax.tree.leaves(args, lambda node: isinstance(node, Streamed))
         streamed = any(isinstance(node, Streamed) for node in nodes)
-        return (self.function if streamed else self._jitted)(*args, **kwargs)
+        with as_it_is_now(args, kwargs):
+            return (self.function if streamed else self._jitted)(*args, **kwargs)
 
     def trace(self, *args: Any, **kwargs: Any) -> Any:
-        return self._jitted.trace(*args, **kwargs)
+        with as_it_is_now(args, kwargs):
+            return self._jitted.trace(*args, **kwargs)
 
 
 def host_program(*static_names: str) -> Callable[[Callable[..., Any]], HostProgram]:

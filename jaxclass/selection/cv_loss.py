@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds, with_time_of
 from jaxclass.core.model import Info, Model, require_model
+from jaxclass.core.user_code import as_it_is_now
 from jaxclass.functional.metrics import log_loss
 from jaxclass.selection.programs import class_scores, fit_checked, score_shape
 
@@ -31,7 +32,8 @@ def cv_loss(model: Model, data: Data, folds: Folds, seed: ArrayLike = 0, *, with
         raise TypeError("cv_loss needs Data and Folds: cv_loss(model, jc.data(X, y), jc.kfold(data, 5))")
     if folds.ids.shape[1] != len(data.y):
         raise ValueError(f"the folds are for {folds.ids.shape[1]} rows, but the data has {len(data.y)}")
-    loss, info = _cv_loss(model, with_time_of(folds, data), folds, jnp.asarray(seed, jnp.uint32))
+    with as_it_is_now(model):
+        loss, info = _cv_loss(model, with_time_of(folds, data), folds, jnp.asarray(seed, jnp.uint32))
     return (loss, info) if with_info else loss
 
 

@@ -1,7 +1,7 @@
 """Sort candidates into families that share one compiled program, and each family into paths."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import jax
@@ -27,8 +27,19 @@ class Family:
     layout: Layout
     runs: list[list[int]]
     leaves: dict[int, list[np.ndarray]]  # By candidate.
-    dtypes: list[np.dtype]
+    widest: list[np.dtype]  # Of each leaf, over the candidates.
     staged: bool  # Its paths are counts of stages, so one fit serves a whole run.
+
+    @property
+    def dtypes(self) -> list[np.dtype]:
+        return [np.dtype(jax.dtypes.canonicalize_dtype(dtype)) for dtype in self.widest]
+
+    def only(self, candidates: Collection[int]) -> "Family":
+        runs = [[each for each in run if each in candidates] for run in self.runs]
+        leaves = {each: leaves for each, leaves in self.leaves.items() if each in candidates}
+        return dataclasses.replace(
+            self, runs=sorted(filter(None, runs), key=len, reverse=True), leaves=leaves
+        )
 
     def model(self, candidate: int) -> Any:
         """A candidate's Model, in the structure that all share."""
@@ -100,6 +111,6 @@ def _family(leaves: dict[int, list[np.ndarray]], first: Model) -> Family:
     runs: dict[Any, list[int]] = {}
     for index in sorted(leaves, key=lambda index: [-float(leaf.mean()) for leaf in values(index, "path")]):
         runs.setdefault(tuple(leaf.tobytes() for leaf in values(index, "run")), []).append(index)
-    dtypes = [jax.dtypes.canonicalize_dtype(np.result_type(*{v.dtype for v in c})) for c in columns]
+    widest = [np.result_type(*{value.dtype for value in column}) for column in columns]
     layout = Layout(_with_room(first, [np.stack(column) for column in columns]), tuple(roles))
-    return Family(layout, sorted(runs.values(), key=len, reverse=True), leaves, dtypes, along == "stages")
+    return Family(layout, sorted(runs.values(), key=len, reverse=True), leaves, widest, along == "stages")

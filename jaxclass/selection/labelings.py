@@ -19,12 +19,14 @@ from jaxclass.selection.held_out import held_out
 from jaxclass.selection.job import Job
 from jaxclass.selection.pooling import at_one_level, fold_levels
 from jaxclass.selection.programs import class_scores, fit_checked
+from jaxclass.selection.retries import with_retries
 from jaxclass.selection.scoring import Metric, measure
 from jaxclass.selection.sharing import sparing_vmap
 from jaxclass.selection.threads import in_threads
-from jaxclass.selection.tiles import Tiles
+from jaxclass.selection.tiles import Tiles, tile_outcomes
 from jaxclass.selection.tuned import Tuned
 
+_MOST_BLUR = 2e-4  # Of a feature's size. A log-loss changes by no larger a share than its margin does.
 _TILE_ENTRIES = 2**17  # Of the margins of all lanes.
 
 
@@ -38,18 +40,31 @@ class InSpan:
     base: Model
 
     def fit(self, data: Data, key: Array, start: Any = None) -> tuple[tuple[Any, Any], Info]:
-        rotation, view = None, as_view(data.X)
+        rotation = None
+        blurred = False
+        view = as_view(data.X)
         if not is_sparse(view) and view.shape[1] >= 2 * len(view):
             basis, triangle = jnp.linalg.qr((view.base * view.scale).T)
+            blurred = _is_blurred(view.base * view.scale, data.weight)
             rotation, data = (basis, view.shift), data.replace(X=triangle.T)
         params, info = fit_checked(self.base, data, key, None if start is None else start[1])
-        return (rotation, params), info
+        converged = jnp.where(blurred, False, info.converged)
+        imprecise = jnp.logical_or(info.imprecise, blurred)
+        return (rotation, params), dataclasses.replace(info, converged=converged, imprecise=imprecise)
 
     def apply(self, params: tuple[Any, Any], X: Any) -> Array:
         rotation, fitted = params
         if rotation is not None:
             X = multiply(as_array(as_view(X) - rotation[1]), rotation[0])
         return self.base.apply(fitted, X)
+
+
+def _is_blurred(X: Float[Array, "n d"], weight: Float[Array, " n"]) -> Array:
+    """A rotation spreads each row's rounding error over all features, so a huge one drowns the usual ones."""
+    squares = jnp.where(weight[:, None] > 0, X**2, 0)
+    columns = jnp.sqrt(squares.sum(0) / jnp.sum(weight > 0))
+    usual = jnp.exp(jnp.mean(jnp.log(columns), where=columns > 0))
+    return jnp.finfo(X.dtype).eps * jnp.sqrt(squares.mean(1).max()) > _MOST_BLUR * usual
 
 
 @model
@@ -111,27 +126,29 @@ def sweep(
     """
     size = _together(job, family, len(labelings))
 
-    def tiles(first: int) -> Tiles:
+    def part_from(first: int) -> Job:
         y = labelings[np.minimum(np.arange(first, first + size), len(labelings) - 1)].T.astype(np.int32)
         data = job.data.replace(y=jax.device_put(y))
-        part = dataclasses.replace(job, data=data, held_out=held_out(data, job.folds), strict=size > 1)
-        return Tiles(part, _with_count(family, size))
+        return dataclasses.replace(job, data=data, held_out=held_out(data, job.folds), strict=size > 1)
 
     def run(first: int) -> list[tuple[slice, int, np.ndarray, Info]]:
-        part, real, results = tiles(first), min(size, len(labelings) - first), []
-        for outcome in part.outcomes():
+        part = part_from(first)
+        real = min(size, len(labelings) - first)
+        results = []
+        for outcome in with_retries(tile_outcomes, part, _with_count(family, size)):
             candidate, _, info, scores = outcome
             if pooled and metric.ranks:
                 model = _with_count(family, size).model(candidate)
-                scores = at_one_level(scores, fold_levels(part.job, model, outcome))
-            values = measure([metric], scores, part.job.held_out, pooled)[0][:, :real]
+                scores = at_one_level(scores, fold_levels(part, model, outcome))
+            values = measure([metric], scores, part.held_out, pooled)[0][:, :real]
             info = jax.tree.map(lambda leaf, to=values.shape: np.broadcast_to(leaf[:, :real], to), info)
             results.append((slice(first, first + real), candidate, values, info))
         return results
 
     while True:
         try:
-            workers = tiles(0).side_by_side()
+            with part_from(0).in_float64_if(job.needs_float64) as part:
+                workers = Tiles(part, _with_count(family, size)).side_by_side()
             break
         except MemoryError:
             if size == 1:

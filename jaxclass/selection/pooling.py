@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array
 
 from jaxclass.core.model import Model
+from jaxclass.core.precision import holds_float64
 from jaxclass.functional.levels import own_levels
 from jaxclass.selection.compiling import host_program
 from jaxclass.selection.job import Job, Outcome
@@ -17,6 +18,11 @@ _TOGETHER = 32  # Folds in one call.
 
 def fold_levels(job: Job, model: Model, outcome: Outcome) -> np.ndarray:
     """The level of each fold's scores, `[folds, *targets, classes]`; NaN where it is to stay as it is."""
+    with job.in_float64_if(holds_float64(outcome.params)) as precise:
+        return _levels(precise, model, outcome).astype(outcome.scores.dtype)
+
+
+def _levels(job: Job, model: Model, outcome: Outcome) -> np.ndarray:
     live = np.flatnonzero(job.data.weight)
     X = job.data.X[live[:: -(-len(live) // _REFERENCE_ROWS)]]
     count = len(job.folds)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxclass.core.user_code import watch
 from jaxclass.functional import metrics
 from jaxclass.selection.compiling import compile_aside, host_program
 from jaxclass.selection.directions import Directed
@@ -89,6 +90,7 @@ def _require_one_number(function: Callable[..., Array], name: str, shape: tuple[
         raise TypeError(form) from problem
     if getattr(value, "shape", None) != ():
         raise TypeError(form)
+    watch(function, function, *rows)
 
 
 @functools.cache

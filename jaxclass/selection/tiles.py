@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxclass.selection.families import Family
-from jaxclass.selection.job import Job, Outcome, Store, Tile
+from jaxclass.selection.job import Forms, Job, Outcome, Store, Tile
 from jaxclass.selection.shapes import cut_for, fill, wished
 from jaxclass.selection.stacks import extrapolate, join, of_candidate, take
 from jaxclass.selection.threads import in_threads, most_at_once
@@ -147,14 +147,17 @@ class Tiles:
                 yield results.pop(0)
 
     @functools.cached_property
-    def _forms(self) -> tuple[list[Any], Any]:
-        return jax.tree.flatten(self.programs.forms())
+    def _forms(self) -> tuple[Forms, Any]:
+        leaves, structure = jax.tree.flatten_with_path(self.programs.forms())
+        return [(getattr(path[-1], "name", ""), form) for path, form in leaves], structure
 
     def _stored(self, store: Store, tile: Tile) -> Results | None:
-        if (arrays := store.read(tile)) is None:
+        forms, structure = self._forms
+        arrays = store.read(tile, forms)
+        if arrays is None:
             return None
-        (forms, structure), (*leaves, scores) = self._forms, arrays
-        if [leaf.shape[3:] for leaf in leaves] != [form.shape[3:] for form in forms]:
+        *leaves, scores = arrays
+        if [leaf.shape[3:] for leaf in leaves] != [form.shape[3:] for _, form in forms]:
             return None  # An SVM has a multiplier for each row, and divided rows are padded.
         return *jax.tree.unflatten(structure, leaves), scores  # pyright: ignore[reportReturnType]
 
@@ -168,6 +171,10 @@ class Tiles:
             for step, candidate in enumerate(path[first : first + self.shape.steps]):
                 lanes = functools.partial(of_candidate, run, step, len(self.job.folds))
                 yield Outcome(candidate, *jax.tree.map(lanes, results))
+
+
+def tile_outcomes(job: Job, family: Family, containing: int | None, store: Store | None) -> Iterator[Outcome]:
+    return Tiles(job, family).outcomes(containing, store)
 
 
 def _padded(items: Any, first: int, size: int) -> list[Any]:

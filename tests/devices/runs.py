@@ -60,6 +60,7 @@ def refusal(call):
 def main(out, suite):
     warnings.simplefilter("error")
     warnings.filterwarnings("ignore", "The best")
+    warnings.filterwarnings("ignore", ".*hidden=4.*did not converge")  # One step may not beat a guess.
     found = {name: differences(*job, Path(out) / name) for name, job in SUITES[suite].items()}
     report = {"differences": found, "devices": jax.device_count()}
     if suite == "rows":
