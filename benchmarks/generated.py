@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from jaxclass.edge.datasets import Dataset
+from jaxclass.datasets import Dataset
 
 
 def pixels(n: int, d: int = 784, classes: int = 10) -> Dataset:

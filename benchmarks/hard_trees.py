@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import jaxclass as jc
-from jaxclass.models.tree import Tree
+from jaxclass.models.trees.tree import Tree
 
 Impurity = Callable[[np.ndarray], np.ndarray]
 

@@ -4,30 +4,18 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
-from jaxclass import nets, testing
+from jaxclass import datasets, detection, nets, testing
 from jaxclass.core.chain import chain
+from jaxclass.core.checks import FitWarning
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds, kfold
-from jaxclass.core.model import Info, Model, model, path, static
-from jaxclass.core.targets import each_target
+from jaxclass.core.model import Info, Model, Tiling, Traits, model, path, stages, static
+from jaxclass.core.params import LinearForm
+from jaxclass.core.stages import Stages
 from jaxclass.core.views import as_array
-from jaxclass.edge import datasets, detection
-from jaxclass.edge.classifier import Classifier
-from jaxclass.edge.confidence import Conformal
-from jaxclass.edge.cross_validate import approximate_loo, cross_validate
-from jaxclass.edge.curves import learning_curve
-from jaxclass.edge.descent import Descent, tune_by_gradient
-from jaxclass.edge.estimates import Estimate
-from jaxclass.edge.fitting import fit
-from jaxclass.edge.image_files import read_image, read_images
-from jaxclass.edge.inputs import data
-from jaxclass.edge.notes import FitWarning
-from jaxclass.edge.partitions import Split, split, time_folds
-from jaxclass.edge.permutations import PermutationTest, permutation_test
-from jaxclass.edge.plans import Plan, plan
-from jaxclass.edge.readers import read_cifar, read_idx, read_libsvm
-from jaxclass.edge.results import CrossValidation
-from jaxclass.edge.saving.loading import load
+from jaxclass.datasets.image_files import read_image, read_images
+from jaxclass.datasets.readers import read_cifar, read_idx, read_libsvm
+from jaxclass.engine.grid import Grid, candidates, grid
 from jaxclass.features.fixed_maps import feature_map, polynomial
 from jaxclass.features.impute import impute
 from jaxclass.features.kernel_maps import fourier, nystroem
@@ -45,21 +33,34 @@ from jaxclass.functional import (
     penalties,
     predictions,
 )
-from jaxclass.models.adaboost import adaboost
-from jaxclass.models.averaging import ensemble
-from jaxclass.models.calibrated import calibrated
-from jaxclass.models.feature_penalties import feature_penalties
-from jaxclass.models.forest import forest
-from jaxclass.models.kernel_svm import kernel_svm
-from jaxclass.models.linear import linear
-from jaxclass.models.logistic import logistic
-from jaxclass.models.one_vs_rest import one_vs_rest
-from jaxclass.models.svm import hard_margin_svm, svm
-from jaxclass.models.tree import tree
+from jaxclass.inputs.splits import Split, split, time_folds
+from jaxclass.inputs.task import data
+from jaxclass.models.kernel.svm import kernel_svm
+from jaxclass.models.linear.any_loss import linear
+from jaxclass.models.linear.feature_penalties import feature_penalties
+from jaxclass.models.linear.logistic import logistic
+from jaxclass.models.linear.svm import hard_margin_svm, svm
+from jaxclass.models.trees.adaboost import adaboost
+from jaxclass.models.trees.forest import forest
+from jaxclass.models.trees.tree import tree
+from jaxclass.models.wrappers.averaging import ensemble
+from jaxclass.models.wrappers.calibrated import calibrated
+from jaxclass.models.wrappers.each_target import each_target
+from jaxclass.models.wrappers.one_vs_rest import one_vs_rest
+from jaxclass.results.classifier import Classifier
+from jaxclass.results.confidence import Conformal
+from jaxclass.results.cross_validation import CrossValidation
+from jaxclass.results.estimates import Estimate
+from jaxclass.results.loading import load
 from jaxclass.selection.cv_loss import cv_loss
 from jaxclass.selection.directions import maximize, minimize
-from jaxclass.selection.grid import Grid, candidates, grid
 from jaxclass.selection.tuned import tuned
+from jaxclass.studies.cross_validate import approximate_loo, cross_validate
+from jaxclass.studies.fit import fit
+from jaxclass.studies.learning_curve import learning_curve
+from jaxclass.studies.permutation_test import PermutationTest, permutation_test
+from jaxclass.studies.plan import Plan, plan
+from jaxclass.studies.tune_by_gradient import Descent, tune_by_gradient
 
 if _typing.TYPE_CHECKING:
     from jaxclass.nets.modules import net
@@ -78,10 +79,14 @@ __all__ = [
     "Folds",
     "Grid",
     "Info",
+    "LinearForm",
     "Model",
     "PermutationTest",
     "Plan",
     "Split",
+    "Stages",
+    "Tiling",
+    "Traits",
     "adaboost",
     "approximate_loo",
     "as_array",
@@ -137,6 +142,7 @@ __all__ = [
     "read_libsvm",
     "select_best",
     "split",
+    "stages",
     "standardize",
     "static",
     "svm",
@@ -149,18 +155,7 @@ __all__ = [
 ]
 
 # So that `from jaxclass.losses import hinge` works, whichever folder a public module lives in.
-for _module in (
-    datasets,
-    decisions,
-    detection,
-    images,
-    kernels,
-    losses,
-    metrics,
-    objectives,
-    penalties,
-    predictions,
-):
+for _module in (decisions, images, kernels, losses, metrics, objectives, penalties, predictions):
     _sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module
 
 
@@ -168,7 +163,8 @@ def __getattr__(name: str) -> _typing.Any:
     """These import optax, flax or scikit-learn, so they load when they are first used."""
     if name == "sklearn":
         return _importlib.import_module(f"{__name__}.sklearn")
-    if (file := {"mlp": "perceptron", "net": "modules"}.get(name)) is None:
+    file = {"mlp": "perceptron", "net": "modules"}.get(name)
+    if file is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(_importlib.import_module(f"{__name__}.nets.{file}"), name)
 

@@ -1,4 +1,4 @@
-from jaxclass.edge.command.main import main
+from jaxclass.cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -9,13 +9,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data
 
 from jaxclass.core.chain import Chain
-from jaxclass.core.model import is_model, takes_missing
-from jaxclass.edge.columns import is_frame
-from jaxclass.edge.fitting import fit
-from jaxclass.edge.frames import require_same_order
-from jaxclass.edge.labels import is_categorical
-from jaxclass.edge.text import is_text
-from jaxclass.models.logistic import logistic
+from jaxclass.core.model import Traits, is_model
+from jaxclass.inputs.arrays import is_frame, is_text
+from jaxclass.inputs.labels import is_categorical, require_same_order
+from jaxclass.models.linear.logistic import logistic
+from jaxclass.studies.fit import fit
 
 __all__ = ["Classifier"]
 
@@ -39,14 +37,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
     """
 
     def __init__(self, model: Any = None, *, class_weight: Any = None, seed: int = 0) -> None:
-        self.model, self.class_weight, self.seed = model, class_weight, seed
+        self.model = model
+        self.class_weight = class_weight
+        self.seed = seed
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = (
-            True,
-            is_model(self.model) and takes_missing(self.model),
-        )
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = is_model(self.model) and Traits.of(self.model).takes_missing
         return tags
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -56,7 +54,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         inner = {name: params.pop(name) for name in sorted(params) if name.startswith("model__")}
         super().set_params(**params)
         for name, value in inner.items():
-            if name not in (known := _nested("model", self.model)):
+            known = _nested("model", self.model)
+            if name not in known:
                 raise ValueError(f"the model has no {name}; it has {list(known)}")
             self.model = _with(self.model, name.split("__")[1:], value)
         return self

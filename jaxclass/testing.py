@@ -9,33 +9,48 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxclass.core.data import Data
+from jaxclass.core.chain import steps_of
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.fitting import fit_checked
 from jaxclass.core.folds import kfold
-from jaxclass.core.model import Info, Model, all_models, is_model, leaf_roles, require_model
+from jaxclass.core.model import (
+    Info,
+    Model,
+    Traits,
+    inner_models,
+    leaf_roles,
+    require_model,
+    with_inner_models,
+)
+from jaxclass.core.packing import pack, unpack
+from jaxclass.core.params import HasLinearForm, LinearMap
+from jaxclass.core.stages import Stages
 from jaxclass.core.views import Affine, as_array, is_sparse
-from jaxclass.edge.classifier import Classifier, posteriors
-from jaxclass.edge.compacting import compact
-from jaxclass.edge.inputs import Prepared, prepare
-from jaxclass.edge.packing import pack, unpack
-from jaxclass.selection.compiling import host_program
-from jaxclass.selection.families import families
-from jaxclass.selection.held_out import held_out
-from jaxclass.selection.job import Job, Outcome
-from jaxclass.selection.programs import fit_checked
-from jaxclass.selection.tiles import Tiles
+from jaxclass.engine.grid import families
+from jaxclass.engine.programs import host_program
+from jaxclass.engine.resources import Resources
+from jaxclass.engine.running import Outcome, Tiles
+from jaxclass.engine.task import Task
+from jaxclass.inputs.arrays import UserRows
+from jaxclass.inputs.features import Features
+from jaxclass.inputs.labels import UserColumn
+from jaxclass.inputs.task import read_task
+from jaxclass.results.classifier import Classifier, compact, posteriors
+from jaxclass.results.coefficients import coefficients
 
 __all__ = ["check_model"]
 
-_CLOSE = 1e-3
+_CLOSE = 1e-3  # Between posteriors that a law says are equal.
+_FOLDS = 3
 
 
-def check_model(model: Model, X: Any = None, y: Any = None) -> None:
-    """Raise AssertionError, naming the law, if a classifier or feature map breaks one (docs/models.md).
+def check_model(model: Model, X: UserRows = None, y: UserColumn = None) -> None:
+    """Raise AssertionError, naming the law, if a classifier or feature map breaks one (docs/own-models.md).
 
     Without X and y it uses made-up rows of two classes, and of three unless `fit` refuses those with a
-    ValueError. Any field named `tolerance` is tightened first. Two class attributes grant exemptions:
-    `counts_rows = True` from "weight k is k copies", and `random = True` from that and from equality
-    with a fit on sliced rows.
+    ValueError. Any field named `tolerance` is tightened first. Two Traits grant exemptions:
+    `counts_rows` from "weight k is k copies", and `random` from that and from equality with a fit on
+    sliced rows.
 
     >>> import jaxclass as jc
     >>> jc.testing.check_model(jc.standardize())
@@ -44,51 +59,53 @@ def check_model(model: Model, X: Any = None, y: Any = None) -> None:
     if (X is None) != (y is None):
         raise ValueError("check_model needs both X and y, or neither")
     model = jax.tree_util.tree_map_with_path(
-        lambda key, leaf: 0 * leaf + 1e-9 if getattr(key[-1], "name", None) == "tolerance" else leaf,
+        lambda key, leaf: (
+            np.full_like(leaf, 1e-9, float) if getattr(key[-1], "name", None) == "tolerance" else leaf
+        ),
         model,
     )
     X = np.asarray(X) if isinstance(X, np.memmap) else X
-    for prepared in _examples(model) if X is None else [prepare(X, y, None, None, [model])]:
-        data = prepared.data
-        if prepared.targets is not None:
+    for task in _examples(model) if X is None else [_task(model, X, y)]:
+        if task.targets is not None:
             raise ValueError("check_model needs one label a row; check the two-class model itself")
-        features = jax.eval_shape(lambda d: model.apply(fit_checked(model, d, _key())[0], d.X), data)
-        classifies = not isinstance(features, Affine) and features.shape == (len(data.y), data.n_classes)
-        case = _Case(model, data, classifies)
+        case = _case(task.rewritten(model), task.data)
         _check_weights(case)
         _check_lanes(case)
+        _check_info(case)
         _check_no_retrace(case)
-        if classifies:
-            _check_tiles(case)
-            _check_missing_class(case)
-            _check_predictions(case, prepared)
+        if case.classifies:
+            _check_tiles(case, task)
+            _check_missing_class(case, task)
+            _check_predictions(case, task)
 
 
-def _examples(model: Model) -> Iterator[Prepared]:
+def _task(model: Model, X: UserRows, y: UserColumn) -> Task[Features]:
+    """A frozen map is checked itself, so it is not run beforehand."""
+    task, _ = read_task([model], X, y, _FOLDS)
+    return task.as_read
+
+
+def _examples(model: Model) -> Iterator[Task[Features]]:
     random = np.random.default_rng(0)
     for classes in (2, 3):
         y = np.arange(90) % classes
         X = (random.normal(size=(90, 5)) + 0.7 * random.normal(size=(classes, 5))[y]) * [1, 2, 0.5, 1, 3] + 1
-        prepared = prepare(X, y, None, None, [model])
+        task = _task(model, X, y)
         try:
-            jax.eval_shape(model.fit, prepared.data, _key())
+            jax.eval_shape(model.fit, task.data, _key())
         except ValueError:
             if classes == 2:
                 raise
         else:
-            yield prepared
+            yield task
 
 
 def _key() -> Array:
     return jax.random.key(0)
 
 
-def _declares(tree: Any, attribute: str) -> bool:
-    return any(getattr(type(model), attribute, False) is True for model in all_models(tree))
-
-
 @host_program()
-def _fit_and_apply(model: Model, data: Data, X: Any, key: Array) -> tuple[Array, Any, Info]:
+def _fit_and_apply(model: Model, data: Data, X: Matrix, key: Array) -> tuple[Array, Any, Info]:
     params, info = fit_checked(model, data, key)
     return as_array(model.apply(params, X)), params, info
 
@@ -121,9 +138,17 @@ class _Case(NamedTuple):
         self.require(gap <= _CLOSE, f"{law} (outputs differ by {gap:.2g})")
 
 
+def _case(model: Model, data: Data) -> _Case:
+    output = jax.eval_shape(lambda data: model.apply(fit_checked(model, data, _key())[0], data.X), data)
+    return _Case(
+        model, data, not isinstance(output, Affine) and output.shape == (len(data.y), data.n_classes)
+    )
+
+
 def _check_weights(case: _Case) -> None:
-    data, n = case.data, len(case.data.y)
-    kept = np.asarray(kfold(data, 3).training(0))
+    data = case.data
+    n = len(case.data.y)
+    kept = np.asarray(kfold(data, _FOLDS).training(0))
     masked = case.weighted(kept)
     clean = case.output(masked)
     base = data.X.base if isinstance(data.X, Affine) else data.X
@@ -147,50 +172,57 @@ def _check_weights(case: _Case) -> None:
         case.require_same(
             case.output(case.weighted(copies * factor)), weighted, "rescaling weights changes nothing"
         )
-    if _declares(case.model, "random"):
+    if Traits.of(case.model).random:
         return
     case.require_same(case.output(case.rows(np.flatnonzero(kept))), clean, "a fold equals a fit on its rows")
-    if not _declares(case.model, "counts_rows"):
+    if not Traits.of(case.model).counts_rows:
         case.require_same(
             case.output(case.rows(np.arange(n).repeat(copies))), weighted, "weight k is k copies"
         )
 
 
 def _check_lanes(case: _Case) -> None:
-    weights = jax.vmap(kfold(case.data, 3).training)(jnp.arange(3))
+    weights = jax.vmap(kfold(case.data, _FOLDS).training)(jnp.arange(_FOLDS))
     together = jax.vmap(lambda weight: case.output(case.weighted(weight)))(weights)
     for weight, lane in zip(weights, together, strict=True):
         case.require_same(lane, case.output(case.weighted(weight)), "a lane equals the same fit run alone")
 
 
-def _check_no_retrace(case: _Case) -> None:
-    # Equal structure and leaf types are what `jit` looks for before it traces again.
-    leaves, structure = jax.tree.flatten(case.model)
-    again = jax.tree.structure(jax.tree.unflatten(structure, [leaf * 1 for leaf in leaves]))
-    case.require(
-        again == structure, "new traced values compile nothing (a static field is unequal to itself)"
-    )
+def _check_info(case: _Case) -> None:
     *_, info = _fit_and_apply(case.model, case.data, case.data.X, _key())
     case.require(all(leaf.shape == () for leaf in jax.tree.leaves(info)), "each field of Info is one value")
     case.require(not info.failed, "a fit on ordinary data does not fail")
 
 
-def _outcomes(models: list[Model], data: Data) -> list[Outcome]:
-    folds = kfold(data, 3)
-    job = Job(data, folds, held_out(data, folds), 0, None, False, 2**40, False, max_lanes=2)
-    found = [outcome for family in families(models) for outcome in Tiles(job, family).outcomes()]
-    return sorted(found, key=lambda outcome: outcome.candidate)
-
-
-def _remade(tree: Any) -> Any:
-    """`tree` as its constructors would make it, with no room for more stages than it has."""
-    tree = jax.tree.map(
-        lambda node: _remade(node) if is_model(node) else node,
-        tree,
-        is_leaf=lambda n: n is not tree and is_model(n),
+def _with_other_values(model: Any) -> Any:
+    """Made anew by its constructor, as a grid would make it, with each traced float a little smaller."""
+    model = with_inner_models(model, map(_with_other_values, inner_models(model)))
+    if not dataclasses.is_dataclass(model) or isinstance(model, type):
+        return model
+    traced = [
+        field.name
+        for field in dataclasses.fields(model)
+        if field.init and field.metadata.get("role") in (None, "path")
+    ]
+    values = {name: getattr(model, name) for name in traced}
+    return dataclasses.replace(
+        model, **{name: 0.9 * value for name, value in values.items() if type(value) is float}
     )
-    vars(tree).pop("_most", None)
-    return tree
+
+
+def _check_no_retrace(case: _Case) -> None:
+    traces = []
+    program = jax.jit(traces.append)
+    program(case.model)
+    program(_with_other_values(case.model))
+    law = "new traced values compile nothing (a static field changes with them, or is unequal to itself)"
+    case.require(len(traces) == 1, law)
+
+
+def _outcomes(models: list[Model], task: Task) -> list[Outcome]:
+    resources = Resources(max_bytes=2**40, max_lanes=2)
+    found = [outcome for family in families(models) for outcome in Tiles(task, resources, family).outcomes()]
+    return sorted(found, key=lambda outcome: outcome.candidate)
 
 
 def _along_paths(model: Model) -> list[Model]:
@@ -200,35 +232,60 @@ def _along_paths(model: Model) -> list[Model]:
 
     def simpler(factor: int) -> Model:
         changed = [
-            v * factor if role == "path" else min(v, 10 // factor) if role == "stages" and factor > 1 else v
-            for v, role in zip(leaves, roles, strict=True)
+            leaf * factor if role == "path" else min(leaf, 10 // factor) if role == "stages" else leaf
+            for leaf, role in zip(leaves, roles, strict=True)
         ]
-        return _remade(jax.tree.unflatten(structure, changed))
+        # As its constructor would make it, with no room for more stages than it has.
+        return jax.tree.map(
+            lambda node: node.count if isinstance(node, Stages) else node,
+            jax.tree.unflatten(structure, changed),
+            is_leaf=lambda node: isinstance(node, Stages),
+        )
 
-    return [simpler(factor) for factor in ((1, 3, 10) if any(roles) else (1,))]
+    return [model, simpler(3), simpler(10)] if any(roles) else [model]
 
 
-def _check_tiles(case: _Case) -> None:
-    models, folds = _along_paths(case.model), kfold(case.data, 3)
-    table = held_out(case.data, folds)
-    for model, outcome in zip(models, _outcomes(models, case.data), strict=True):
-        for fold in range(3):
+def _check_tiles(case: _Case, task: Task) -> None:
+    law = "paths and tiles equal separate fits, and `apply` treats each row by itself"
+    models = _along_paths(case.model)
+    for model, outcome in zip(models, _outcomes(models, task), strict=True):
+        for fold, rows in enumerate(task.held_out.rows):
             key = jax.random.fold_in(_key(), fold)
-            alone, *_ = _fit_and_apply(model, case.weighted(folds.training(fold)), case.data.X, key)
-            law = "paths and tiles equal separate fits, and `apply` treats each row by itself"
-            case.require_same(outcome.scores[fold], alone[table.rows[fold]], law)
+            alone, *_ = _fit_and_apply(model, case.weighted(task.folds.training(fold)), case.data.X, key)
+            case.require_same(outcome.scores[fold], alone[rows], law)
 
 
-def _check_missing_class(case: _Case) -> None:
-    outcome, *_ = _outcomes(_along_paths(case.model), case.weighted(case.data.y != 0))
+def _check_missing_class(case: _Case, task: Task) -> None:
+    data = case.weighted(case.data.y != 0)
+    outcome, *_ = _outcomes(_along_paths(case.model), task.replace(data=data, folds=kfold(data, _FOLDS)))
     posterior = np.asarray(posteriors(outcome.scores))
     case.require(np.isfinite(posterior).all(), "a lane that lacks a class gives the others finite scores")
     case.require(np.all(outcome.info.converged), "a lane that lacks a class counts as converged")
 
 
-def _check_predictions(case: _Case, prepared: Prepared) -> None:
+def _check_predictions(case: _Case, task: Task[Features]) -> None:
+    """A Classifier holds compacted parameters, and predicts in blocks of another size."""
     scores, params, info = _fit_and_apply(case.model, case.data, case.data.X, _key())
-    features = dataclasses.replace(prepared.features, words=None, schema=None)
-    classifier = Classifier(case.model, compact(params), info, prepared.classes, None, features, None)
+    features = dataclasses.replace(task.features, words=None, schema=None)
+    classifier = Classifier(case.model, compact(params), info, task.classes, None, features, None)
     X = np.asarray(case.data.X, float)
-    case.require_same(classifier.scores(X), scores, "predict_proba is the softmax of `apply`")
+    odds = np.exp(np.asarray(scores, float) - np.max(scores, 1, keepdims=True))
+    expected = odds / odds.sum(1, keepdims=True)
+    gap = np.max(np.abs(classifier.predict_proba(X) - expected))
+    case.require(gap <= _CLOSE, f"predict_proba is the softmax of `apply` (they differ by {gap:.2g})")
+
+    predicted = classifier.predict(X)[:, None] == task.classes
+    case.require(
+        np.all(expected[predicted] >= expected.max(1) - 2 * _CLOSE), "predict is the argmax of `apply`"
+    )
+    *maps, (last, fitted) = steps_of(case.model, params)
+    is_linear = isinstance(fitted, HasLinearForm) and all(isinstance(each, LinearMap) for _, each in maps)
+    # A wrapper over labels has its base's parameters, but makes other scores of them.
+    if is_linear and Traits.of(last).each_label is None and np.isfinite(X).all():
+        table = coefficients(case.model, classifier.params)
+        h = X.reshape(len(X), -1) @ table[:-1] + table[-1]
+        case.require_same(
+            np.pad(h, ((0, 0), (int(h.shape[1] == 1), 0))),
+            scores,
+            "the linear form gives the scores of `apply`",
+        )

@@ -26,6 +26,12 @@ def room_for_programs():
         gc.collect()
 
 
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    """Most tests compile many programs for a few rows, so optimizing them costs more than it saves."""
+    jax.config.update("jax_disable_most_optimizations", "real_data" not in request.keywords)
+
+
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):

@@ -31,6 +31,7 @@ EXCEPTIONS = {f"check_sample_weight_equivalence_on_{kind}_data": ROUNDING for ki
 
 @parametrize_with_checks([Classifier(Bayes())], expected_failed_checks=lambda _: EXCEPTIONS)
 @pytest.mark.filterwarnings("ignore::jaxclass.FitWarning")
+@pytest.mark.slow
 def test_estimator_checks(estimator, check):
     check(estimator)
 

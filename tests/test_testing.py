@@ -1,5 +1,7 @@
 """Every built-in Model keeps the laws, and the check catches models that do not."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -7,15 +9,6 @@ from flax import nnx
 
 import jaxclass as jc
 from tests.support import NearestMean, SmallNet, Threshold, bars, blobs, counts, focal, scaled_logistic
-
-
-@pytest.fixture(autouse=True, scope="module")
-def quick_compilation():
-    """Each check compiles many programs for a few rows, so optimizing them costs more than it saves."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.mark.parametrize(
@@ -53,17 +46,16 @@ def test_composed_models_keep_the_laws_on_given_data(model):
     [
         (jc.logistic(0.01, 0.01), blobs(classes=3)),
         (jc.svm(0.1), blobs()),
-        (jc.svm(0.1, loss="squared_hinge"), blobs()),
-        (jc.hard_margin_svm(), blobs(60, 30)),
+        pytest.param(jc.svm(0.1, loss="squared_hinge"), blobs(), marks=pytest.mark.slow),
+        pytest.param(jc.hard_margin_svm(), blobs(60, 30), marks=pytest.mark.slow),
         (jc.kernel_svm(0.01), blobs(classes=3)),
-        (jc.chain(jc.tfidf(), jc.logistic(0.01)), counts()),
+        pytest.param(jc.chain(jc.tfidf(), jc.logistic(0.01)), counts(), marks=pytest.mark.slow),
         (jc.tuned(jc.grid(NearestMean, shrink=[0.0, 0.5]) + Threshold(), 3), blobs()),
         (jc.calibrated(NearestMean()), blobs(classes=3)),
         (jc.feature_penalties(jc.logistic(), [0.1, 0.01, 1.0, 0.1]), blobs()),
     ],
     ids=["l1", "svm", "squared", "hard", "kernel", "sparse", "tuned", "calibrated", "penalties"],
 )
-@pytest.mark.slow
 def test_other_solvers_keep_the_laws(model, rows):
     jc.testing.check_model(model, *rows)
 
@@ -72,15 +64,14 @@ def test_other_solvers_keep_the_laws(model, rows):
     ("model", "classes"),
     [
         (jc.tree(bins=16), 3),
-        (jc.tree(4, "entropy", "oblique", min_leaf=0.05), 3),
+        pytest.param(jc.tree(4, "entropy", "oblique", min_leaf=0.05), 3, marks=pytest.mark.slow),
         (jc.forest(5), 3),
         (jc.adaboost(10, 2), 3),
-        (jc.adaboost(10, variant="real"), 2),
-        (jc.adaboost(4, base=NearestMean()), 2),
+        pytest.param(jc.adaboost(10, variant="real"), 2, marks=pytest.mark.slow),
+        pytest.param(jc.adaboost(4, base=NearestMean()), 2, marks=pytest.mark.slow),
     ],
     ids=["tree", "oblique", "forest", "discrete", "real", "base"],
 )
-@pytest.mark.slow
 def test_trees_and_ensembles_keep_the_laws(model, classes):
     jc.testing.check_model(model, *blobs(classes=classes))
 
@@ -95,7 +86,6 @@ def test_trees_and_ensembles_keep_the_laws(model, classes):
     ],
     ids=["mlp", "net", "ensemble", "frozen"],
 )
-@pytest.mark.slow
 def test_networks_keep_the_laws(model, rows):
     jc.testing.check_model(model, *rows)
 
@@ -134,6 +124,52 @@ def unweighted(data):
 def test_broken_laws_are_named(model, law):
     with pytest.raises(AssertionError, match=law):
         jc.testing.check_model(model)
+
+
+@jc.model
+class Recompiling(NearestMean):
+    label: str = jc.static("")
+
+    def __post_init__(self):
+        object.__setattr__(self, "label", f"shrunk by {self.shrink}")
+
+
+class Centres(NamedTuple):
+    means: jax.Array
+
+
+def with_params(**methods):
+    """NearestMean, whose parameters have these methods."""
+    kind = type("Centres", (Centres,), methods)
+
+    @jc.model
+    class Held:
+        def fit(self, data, key):
+            return kind(NearestMean().fit(data, key)[0]), jc.Info()
+
+        def apply(self, params, X):
+            return NearestMean().apply(params.means, X)
+
+    return Held()
+
+
+@pytest.mark.parametrize(
+    ("model", "law"),
+    [
+        (Recompiling(0.1), "compile nothing"),
+        (with_params(compact=lambda self: Centres(self.means.round())), "predict_proba is the softmax"),
+        (with_params(linear_form=lambda self: jc.LinearForm(self.means.T, 0.0)), "linear form"),
+        (
+            jc.chain(
+                jc.standardize(), with_params(linear_form=lambda self: jc.LinearForm(self.means.T, 0.0))
+            ),
+            "linear form",
+        ),
+    ],
+)
+def test_faults_that_only_the_host_would_show_are_named(model, law):
+    with pytest.raises(AssertionError, match=law):
+        jc.testing.check_model(model, *blobs())
 
 
 def test_declared_exemptions_hold():

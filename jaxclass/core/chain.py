@@ -3,14 +3,17 @@
 import dataclasses
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxclass.core.data import Data
-from jaxclass.core.model import Info, Model, draws_batches, fit_from, model, require_model
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.fitting import fit_checked, sparing_vmap
+from jaxclass.core.model import Info, Model, Params, Traits, model, require_model
+from jaxclass.core.views import Affine, as_view
 
 
 @model
@@ -19,17 +22,29 @@ class Chain:
 
     steps: tuple[Model, ...]
 
-    @property
-    def draws_batches(self) -> bool:
-        return draws_batches(self.steps[0])
+    def traits(self) -> Traits:
+        each = list(map(Traits.of, self.steps))
+        return Traits.around(
+            *each,
+            takes_start=any(step.takes_start for step in each),
+            draws_batches=each[0].draws_batches,
+            precomputed=each[0].precomputed,
+            sums_over_rows=all(step.sums_over_rows for step in each),
+            has_margins=each[-1].has_margins,
+            only_applies=True,
+            anchor=each[-1].anchor and functools.partial(self._anchor, each[-1].anchor),
+            leave_one_out=each[-1].leave_one_out
+            and functools.partial(self._left_out, each[-1].leave_one_out),
+        )
 
-    def fit(self, data: Data, key: Array, start: Any = None) -> tuple[tuple[Any, ...], Info]:
-        params, infos = [], []
+    def fit(self, data: Data, key: Array, start: Params = None) -> tuple[tuple[Params, ...], Info]:
+        params = []
+        infos = []
         for index, step in enumerate(self.steps):
             if index:
                 data = data.replace(X=self.steps[index - 1].apply(params[-1], data.X))
             guess = None if start is None else start[index]
-            fitted, info = fit_from(step, data, jax.random.fold_in(key, index), guess)
+            fitted, info = fit_checked(step, data, jax.random.fold_in(key, index), guess)
             params.append(fitted)
             infos.append(info)
         return tuple(params), dataclasses.replace(
@@ -40,27 +55,52 @@ class Chain:
             iterations=functools.reduce(operator.add, [info.iterations for info in infos]),
         )
 
-    def apply(self, params: tuple[Any, ...], X: Any) -> Any:
+    def apply(self, params: tuple[Params, ...], X: Matrix) -> Any:
         for step, fitted in zip(self.steps, params, strict=True):
             X = step.apply(fitted, X)
         return X
 
+    def _fit_maps(self, data: Data) -> tuple[tuple[Params, ...], Data]:
+        """The parameters of all steps but the last, and the data that the last would be given."""
+        if len(self.steps) == 1:
+            return (), data
+        maps = Chain(self.steps[:-1])
+        params, _ = maps.fit(data, jax.random.key(0))
+        return params, data.replace(X=maps.apply(params, data.X))
 
-def steps_of(whole: Model, params: Any = None) -> list[tuple[Any, Any]]:
+    def _anchor(self, of_last: Callable[[Data, int], Any], data: Data, most: int) -> Params:
+        data = data.replace(X=as_view(data.X))
+        maps, features = self._fit_maps(data)
+        # Folds may scale the one X as they like, but with other features the anchor would mean nothing.
+        if not isinstance(features.X, Affine) or features.X.base is not data.X.base:
+            return None
+        return *[None] * len(maps), of_last(features, most)
+
+    def _left_out(
+        self, of_last: Callable[[Data], tuple[Params, Info, Array]], data: Data
+    ) -> tuple[Params, Info, Array]:
+        if self._maps_read_labels(data):
+            raise ValueError(
+                "approximate_loo() fits feature maps to all rows, so one that reads the labels would leak "
+                'them; use cross_validate(..., folds="loo")'
+            )
+        maps, features = self._fit_maps(data)
+        params, info, scores = of_last(features)
+        return (*maps, params), info, scores
+
+    def _maps_read_labels(self, data: Data) -> bool:
+        """Whether their parameters would be batched, if only the labels were."""
+        twice = sparing_vmap(lambda y: self._fit_maps(data.replace(y=y))[0], 2)
+        both = jax.eval_shape(twice, jnp.stack([data.y, data.y]))
+        return any(len(leaf) == 2 for leaf in jax.tree.leaves(both))
+
+
+def steps_of(whole: Model, params: Params = None) -> list[tuple[Model, Params]]:
     """Each step with its parameters, through chains within chains."""
     if not isinstance(whole, Chain):
         return [(whole, params)]
     pairs = zip(whole.steps, params or [None] * len(whole.steps), strict=True)
     return [step for pair in pairs for step in steps_of(*pair)]
-
-
-def up_to_last(whole: Model, data: Data, key: Array) -> tuple[tuple[Any, ...], Any, Data]:
-    """The parameters of any feature maps, the model after them, and the data that it would be given."""
-    if not isinstance(whole, Chain) or len(whole.steps) == 1:
-        return (), whole.steps[0] if isinstance(whole, Chain) else whole, data
-    maps = Chain(whole.steps[:-1])
-    params, _ = maps.fit(data, key)
-    return params, whole.steps[-1], data.replace(X=maps.apply(params, data.X))
 
 
 def chain(*steps: Model) -> Chain:

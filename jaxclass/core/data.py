@@ -1,11 +1,13 @@
 """Rows, labels and weights, as one pytree."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+Matrix: TypeAlias = Any  # X as a model gets it: an array, a lazy view of one, or rows that stay on disk.
 
 
 @jax.tree_util.register_dataclass
@@ -56,7 +58,7 @@ class Data:
         time: The order that inner folds follow, as the `time` of Folds gives it, or None.
     """
 
-    X: Any
+    X: Matrix
     y: Int[Array, "n *targets"]
     weight: Float[Array, " n"]
     group: Int[Array, " n"] | None = None
@@ -71,6 +73,10 @@ class Data:
         if self.class_weights is None:
             return self.weight
         return self.weight / self.class_weights.factors[self.class_weights.label]
+
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        return *self.y.shape[1:], self.n_classes
 
     def replace(self, **changes: Any) -> "Data":
         """A copy with some fields changed; the arrays are shared."""
@@ -117,8 +123,15 @@ def signs(data: Data) -> Array:
     return jnp.where(data.y == 1, 1.0, -1.0)
 
 
-def against_the_rest(data: Data, positive: Array) -> Data:
-    return data.replace(y=(data.y == positive).astype(data.y.dtype), n_classes=2)
+def against_the_rest(data: Data, positive: Int[Array, "*classes"]) -> Data:
+    """Two classes: that one, and all others. Several give a matrix of labels."""
+    y = jnp.expand_dims(data.y, range(1, 1 + jnp.ndim(positive))) == positive
+    return data.replace(y=y.astype(data.y.dtype), n_classes=2)
+
+
+def positive_classes(data: Data) -> Int[Array, " outputs"]:
+    """Those that are set against the rest: every class, or the second of two."""
+    return jnp.arange(1 if data.n_classes == 2 else 0, data.n_classes)
 
 
 def weigh_classes(data: Data, factors: Float[Array, " classes"] | None, balanced: bool) -> Data:

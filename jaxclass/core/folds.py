@@ -1,7 +1,8 @@
 """Folds as O(n) ids, and the stratified and grouped ways to deal them."""
 
 import dataclasses
-import numbers
+from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
+from jaxclass.core.checks import is_concrete, require_count, require_seed
 from jaxclass.core.data import Data, Timeline
 from jaxclass.core.group_balance import balanced_on_host, balanced_under_jit
 
@@ -49,8 +51,19 @@ class Folds:
         ids = self._ids_beside(fold)
         return (ids != fold) & (ids != UNUSED)
 
+    def with_all_rows(self) -> "Folds":
+        """One more fold, which trains on every row."""
+        ids = jnp.pad(self.ids, ((0, 1), (0, 0)), constant_values=ALWAYS_TRAINS)
+        return Folds(ids, jnp.append(self.repeat, len(self.ids)), self.time)
 
-def repeat_numbers(xp: Any, ids: Int[ArrayLike, "layers n"]) -> Any:
+
+def as_folds(ids: Sequence[np.ndarray], repeat: Sequence[int]) -> Folds:
+    """From the host's layers, and each fold's layer."""
+    arrays: Any = np.array(ids, np.int32), np.array(repeat, np.int32)
+    return Folds(*arrays)
+
+
+def repeat_numbers(xp: ModuleType, ids: Int[ArrayLike, "layers n"]) -> Any:
     """The repeat that each layer belongs to. A new one begins where a row is held out again."""
     layers = xp.asarray(ids) >= 0
     scored = xp.zeros_like(layers[0])
@@ -67,7 +80,7 @@ def with_time_of(folds: Folds, data: Data) -> Data:
     return data if folds.time is None else data.replace(time=folds.time)
 
 
-def forward_ids(xp: Any, first: Any, last: Any, start: Any, length: Any, count: int, gap: Any) -> Any:
+def forward_ids(xp: ModuleType, first: Any, last: Any, start: Any, length: Any, count: int, gap: Any) -> Any:
     """The `ids` of folds that hold out `count` stretches of time in turn, each `length` long, from `start`.
 
     `first` and `last` are the times of each row's group. It is held out in the stretch in which it begins,
@@ -80,29 +93,9 @@ def forward_ids(xp: Any, first: Any, last: Any, start: Any, length: Any, count: 
     return xp.where(held_out, fold, others).astype("int32")
 
 
-def is_concrete(tree: Any) -> bool:
-    """Whether the host can read every leaf, as it cannot under `jit`, `vmap` or `grad`."""
-    try:
-        for leaf in jax.tree.leaves(tree):
-            np.asarray(leaf)
-    except jax.errors.TracerArrayConversionError:
-        return False
-    return True
-
-
-def require_count(name: str, value: Any, least: int) -> None:
-    """Refuse anything but a whole number from `least` up."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}, but is {value!r}")
-
-
-def require_seed(seed: Any) -> None:
-    """Refuse a seed that does not fit in 32 bits."""
-    if not is_concrete(seed):
-        return
-    value = np.asarray(seed)
-    if value.shape or value.dtype.kind not in "iu" or not 0 <= value < 2**32:
-        raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, but is {seed!r}")
+def is_count(folds: object) -> bool:
+    """Whether the user's `folds=` asks for `kfold`."""
+    return np.isscalar(folds) and not isinstance(folds, str)
 
 
 def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) -> Folds:
@@ -125,7 +118,8 @@ def kfold(data: Data, count: int = 5, seed: ArrayLike = 0, *, repeats: int = 1) 
     xp: Any = np if is_concrete((data.y, data.weight, data.group, seed)) else jnp
     live = xp.asarray(data.weight) > 0
     unit = xp.arange(len(live)) if data.group is None else xp.asarray(data.group)
-    if xp is np and (available := len(np.unique(unit[live]))) < count:
+    available = len(np.unique(unit[live])) if xp is np else count
+    if available < count:
         noun = "rows" if data.group is None else "groups"
         raise ValueError(f"{count} folds need {count} {noun} of positive weight, but there are {available}")
     own_class, classes = row_classes(xp, xp.asarray(data.y), live, data.n_classes)
@@ -162,18 +156,18 @@ def seed_of(key: Array) -> Array:
     return jax.random.key_data(key).sum(dtype=jnp.uint32)
 
 
-def row_classes(xp: Any, y: Any, live: Any, n_classes: int) -> tuple[Any, int]:
+def row_classes(xp: ModuleType, y: Any, live: Any, n_classes: int) -> tuple[Any, int]:
     """The class by which each row is spread, and how many such classes there are."""
     return (y, n_classes) if y.ndim == 1 else (_rarest_target(xp, y > 0, live), y.shape[1] + 1)
 
 
-def _rarest_target(xp: Any, y: Any, live: Any) -> Any:
+def _rarest_target(xp: ModuleType, y: Any, live: Any) -> Any:
     """Each row's rarest label, by its rank in rarity. Rows with none come last."""
     ranked = y[:, xp.argsort((y & live[:, None]).sum(0), stable=True)]
     return xp.where(ranked.any(1), ranked.argmax(1), y.shape[1])
 
 
-def _describe_groups(xp: Any, group: Any, y: Any, live: Any, n_classes: int) -> tuple[Any, Any]:
+def _describe_groups(xp: ModuleType, group: Any, y: Any, live: Any, n_classes: int) -> tuple[Any, Any]:
     """For each row: the rarest class in its group, and the group's number of rows of positive weight."""
     frequency = ((y == xp.arange(n_classes)[:, None]) & live).sum(1)
     order = xp.lexsort((y, frequency[y], ~live, group))

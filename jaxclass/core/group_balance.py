@@ -4,6 +4,7 @@ This is the greedy rule of scikit-learn's StratifiedGroupKFold: the largest grou
 that least has what it brings. Costs are whole numbers, so that NumPy and JAX deal alike.
 """
 
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -63,7 +64,7 @@ def balanced_under_jit(
     return jax.lax.fori_loop(0, groups, deal, empty)[0][place]
 
 
-def _turns(xp: Any, counts: Any, luck: Any) -> tuple[Any, Any, Any]:
+def _turns(xp: ModuleType, counts: Any, luck: Any) -> tuple[Any, Any, Any]:
     """The order of dealing, how much each class matters to each group, and how many groups have rows.
 
     To lower the sum of the squares of the folds' shares of each class, a group must go where the sum over the
@@ -78,7 +79,7 @@ def _turns(xp: Any, counts: Any, luck: Any) -> tuple[Any, Any, Any]:
     return xp.lexsort((luck, -rough_size)), importance, (counts.sum(1) > 0).sum()
 
 
-def _best_fold(xp: Any, load: Any, dealt: Any, importance: Any, groups: Any) -> Any:
+def _best_fold(xp: ModuleType, load: Any, dealt: Any, importance: Any, groups: Any) -> Any:
     """The fold of least cost, and then of fewest groups, among those that lack their share of groups."""
     cost = xp.where(dealt * len(dealt) < groups, load @ importance, np.iinfo(np.int32).max)
     return xp.argmin(xp.where(cost == cost.min(), dealt, groups))

@@ -1,25 +1,25 @@
-"""A Model is a frozen pytree of hyper-parameters with a pure `fit` and `apply`."""
+"""A Model is a frozen pytree of hyper-parameters with a pure `fit` and `apply`, and Traits."""
 
+import copy
 import dataclasses
+import functools
 import inspect
-import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar, dataclass_transform
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.core import Tracer
 from jax.typing import ArrayLike
 
-from jaxclass.core.data import Data
-from jaxclass.core.folds import is_concrete
-from jaxclass.core.user_code import following_users_code, is_users, watch
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.folds import Folds
+from jaxclass.core.stages import as_field, as_stages, require_stages
+from jaxclass.core.user_code import cannot_be_traced, following_users_code
 
 T = TypeVar("T")
 
-_ROOM_OF_TRACER: dict[int, int] = {}  # By id, as tracers have no hash. An entry dies with its tracer.
+Params: TypeAlias = Any  # The pytree of arrays that a model's `fit` returns.
 
 
 @jax.tree_util.register_dataclass
@@ -69,20 +69,134 @@ def summary(each: Info) -> Info:
     )
 
 
-class Tiling(NamedTuple):
-    """What a model's optional `_tiling(data)` asks of its tiles."""
-
-    lanes: int
-    shared_bytes: int = 0  # Needed once for a tile however small, and allowed beyond the default budget.
-    whole_fits: bool = False  # `lanes` counts fits, not stages; folds share no work, and join last.
-
-
 class Model(Protocol):
     """What `cross_validate` needs. Write one with the `model` decorator."""
 
-    def fit(self, data: Data, key: Array, /) -> tuple[Any, Info]: ...
+    def fit(self, data: Data, key: Array, /) -> tuple[Params, Info]: ...
 
-    def apply(self, params: Any, X: Any, /) -> Any: ...
+    def apply(self, params: Params, X: Matrix, /) -> Any: ...
+
+
+class Tiling(NamedTuple):
+    """What a model wishes of its tiles. `max_lanes` and the memory at hand overrule it.
+
+    Attributes:
+        lanes: How many fits to run together. A tile has at least one for each fold, and takes a run of
+            stages whole.
+        shared_bytes: Memory that a path needs once, however few its lanes, as for a Gram matrix.
+        whole_fits: Folds share no work, so a tile takes candidates first, and may have a single fit.
+    """
+
+    lanes: int
+    shared_bytes: int = 0
+    whole_fits: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Traits:
+    """All that a Model tells the engine beyond `fit` and `apply`, as its class attribute or method `traits`.
+
+    Attributes:
+        takes_missing: X may hold NaN.
+        takes_start: `fit` takes `start=`, a guess at its parameters from earlier fits along a path.
+        random: It draws rows or numbers, so a fold need not equal a fit on that fold's rows.
+        counts_rows: A row of weight k is not k copies.
+        tiling: A function of the Data that gives a `Tiling`.
+        draws_batches: It only takes rows of X and casts them itself, so X may stay uint8, or on disk.
+        seeds: The settings that change which batches it draws. Fits that differ in them share no tile.
+        precomputed: Its first step learns nothing and is costly, so it is applied once for all fits.
+        sums_over_rows: It reads X only in sums over the rows, so `shard="rows"` may divide them.
+        rotation_invariant: Rotating the features leaves its scores as they are.
+        reads_every_digit: It may use the last digits of a large value, as `time % 60` does.
+        keeps_columns: Each feature that it gives stands for the same column of its input.
+        has_margins: The predictions h = +1 and -1 are margins, which `plot_boundary` draws.
+        elastic_net: Pairs of its L1 and L2 penalties, by which the sparser of two candidates is told.
+        inner_folds: For each cross-validation inside its fit, the count of folds or the given Folds.
+        only_applies: It fits and applies the models inside it, and never reads their parameters.
+        each_label: Its parameters are those of this model, with a leading axis of classes or targets.
+        anchor: A function of all the Data and a limit on coefficients. It gives a `start` for folds that
+            lack only a few rows, or None.
+        leave_one_out: A function of the Data that gives the parameters, the Info, and roughly each row's
+            scores from a fit without it.
+    """
+
+    takes_missing: bool = False
+    takes_start: bool = False
+    random: bool = False
+    counts_rows: bool = False
+    tiling: Callable[[Data], Tiling] | None = None
+    draws_batches: bool = False
+    seeds: tuple[ArrayLike, ...] = ()
+    precomputed: bool = False
+    sums_over_rows: bool = False
+    rotation_invariant: bool = False
+    reads_every_digit: bool = False
+    keeps_columns: bool = False
+    has_margins: bool = False
+    elastic_net: tuple[tuple[ArrayLike, ArrayLike], ...] = ()
+    inner_folds: tuple[int | Folds, ...] = ()
+    only_applies: bool = False
+    each_label: Model | None = None
+    anchor: Callable[[Data, int], Any] | None = None
+    leave_one_out: Callable[[Data], tuple[Params, Info, Array]] | None = None
+
+    def tiles_for(self, data: Data) -> Tiling | None:
+        if self.tiling is None:
+            return None
+        wish = self.tiling(data) if callable(self.tiling) else None
+        if not isinstance(wish, Tiling):
+            raise TypeError("the trait `tiling` must be a function of the Data that gives jc.Tiling(...)")
+        return wish
+
+    @staticmethod
+    def of(model: Model) -> "Traits":
+        """What a model declares, with its short forms. A wrapper that has no `traits` gets `around`."""
+        declared: Any = cast(Any, model).traits if hasattr(type(model), "traits") else None
+        declared = declared() if callable(declared) else declared
+        if not isinstance(declared, Traits | None):
+            raise TypeError(f"{type(model).__name__}.traits must give jc.Traits(...), but gives {declared!r}")
+        traits = declared or Traits.around(*map(Traits.of, inner_models(model)))
+        short = {name: getattr(model, name, None) for name in ("takes_missing", "counts_rows", "random")}
+        short = {name: value for name, value in short.items() if isinstance(value, bool)}
+        if not traits.takes_start and _fit_has_start(type(model)):
+            inner = [Traits.of(each).takes_start for each in inner_models(model)]
+            short["takes_start"] = not inner or any(inner)
+        return dataclasses.replace(traits, **short) if short else traits
+
+    @staticmethod
+    def around(*inner: "Traits", **own: Any) -> "Traits":
+        """Those of a wrapper: its `own`, and what holds through any wrapper of the `inner` ones.
+
+        The first of them is taken to see X first, and so decides `takes_missing`.
+        """
+        if not all(isinstance(each, Traits) for each in inner):
+            raise TypeError("Traits.around() takes the Traits of the inner models: jc.Traits.of(model)")
+        every = [Traits(**own), *inner]
+        tilings = [each.tiles_for for each in every if each.tiling is not None]
+        return dataclasses.replace(
+            every[0],
+            takes_missing=own.get("takes_missing", bool(inner) and inner[0].takes_missing),
+            random=any(each.random for each in every),
+            counts_rows=any(each.counts_rows for each in every),
+            reads_every_digit=any(each.reads_every_digit for each in every),
+            tiling=functools.partial(_joint_tiling, tilings) if tilings else None,
+            seeds=sum((each.seeds for each in every), ()),
+            elastic_net=sum((each.elastic_net for each in every), ()),
+            inner_folds=sum((each.inner_folds for each in every), ()),
+        )
+
+
+@functools.lru_cache(256)
+def _fit_has_start(kind: type[Model]) -> bool:
+    return "start" in inspect.signature(kind.fit).parameters
+
+
+def _joint_tiling(tilings: list[Callable[[Data], Any]], data: Data) -> Tiling:
+    """The narrowest wish for whole fits, or else the outermost wish."""
+    wishes = [tiling(data) for tiling in tilings]
+    shared_bytes = sum(wish.shared_bytes for wish in wishes)
+    whole = [wish.lanes for wish in wishes if wish.whole_fits]
+    return Tiling(min(whole, default=wishes[0].lanes), shared_bytes, whole_fits=bool(whole))
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
@@ -100,72 +214,17 @@ def path(default: Any = dataclasses.MISSING) -> Any:
 
 
 def stages(default: Any = dataclasses.MISSING) -> Any:
-    """Mark a traced count of levels or rounds: the smaller, the simpler the model.
+    """Mark a count of levels, rounds or epochs: the smaller, the simpler the model.
 
-    `fit` runs to `most(self, name)`, which is static, and only records the count for `apply` to stop at.
-    So one fit serves all the lanes that differ in it alone.
+    Inside `fit` and `apply` it is `Stages`. Work up to its `most`, and use its `count` only to pick the
+    result. One fit then serves all the candidates that differ in that count alone.
     """
     return dataclasses.field(default=default, metadata={"role": "stages"})
 
 
-def most(instance: Any, name: str) -> int:
-    """The largest value that a `stages` field has had on the host. A fit has room for that many."""
-    room = _room(instance, name)
-    if room > 0:
-        return room
-    field = f"{type(instance).__name__}.{name}"
-    value = getattr(instance, name)
-    if is_concrete(value):
-        raise ValueError(f"{field} must be a whole number, above 0, but is {value!r}")
-    raise TypeError(
-        f"{field} sets shapes, but is a traced value whose largest is not known; keep the model's own "
-        f"{name} as it is, or give a Python number, such as a field declared with `= jc.static(...)`"
-    )
-
-
-def _room(instance: Any, name: str) -> int:
-    """`most`, or 0 if that is not known, as for the placeholders that JAX puts in pytrees."""
-    value = getattr(instance, name)
-    rebuilt_with = dict(vars(instance).get("_most", ()))
-    known = rebuilt_with.get(name, _ROOM_OF_TRACER.get(id(value), 0))
-    if not isinstance(value, int | float | np.number | np.ndarray | Array) or not is_concrete(value):
-        return known
-    counts = np.asarray(value)
-    whole = counts.dtype.kind in "iuf" and np.isfinite(counts).all() and not np.any(counts % 1)
-    return max(known, int(counts.max())) if whole else known
-
-
-def _remember_room(count: Any, room: int) -> None:
-    """Tie the room to a traced count itself, so that it follows the count into a model made anew."""
-    if isinstance(count, Tracer) and room > 0 and id(count) not in _ROOM_OF_TRACER:
-        _ROOM_OF_TRACER[id(count)] = room
-        weakref.finalize(count, _ROOM_OF_TRACER.pop, id(count), None)
-
-
-def _marked(tree: Any, role: str) -> list[str]:
+def _marked(tree: object, role: str) -> list[str]:
     fields = dataclasses.fields(tree) if dataclasses.is_dataclass(tree) else ()
     return [field.name for field in fields if field.metadata.get("role") == role]
-
-
-def cannot_be_traced(value: Any) -> bool:
-    """Whether a hyper-parameter is static by nature: a string, a flag or a function."""
-    if isinstance(value, tuple):
-        return any(map(cannot_be_traced, value))
-    return isinstance(value, str | bool) or (callable(value) and jax.tree_util.all_leaves([value]))
-
-
-def call_traced(function: Callable[..., Any], /, *args: Any, **settings: Any) -> Any:
-    """Call a user's function on traced values, and say so if it is not written for them."""
-    try:
-        result = function(*args, **settings)
-    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as problem:
-        raise TypeError(
-            f"{getattr(function, '__name__', 'the function')} must be written with jax.numpy, as it is "
-            "compiled: not with NumPy or math, and with jnp.where and jnp.maximum for Python's if and max"
-        ) from problem
-    if is_users(function):
-        watch(function, function, *args, **settings)
-    return result
 
 
 def _static_names(instance: Any) -> tuple[str, ...]:
@@ -177,6 +236,30 @@ def _static_names(instance: Any) -> tuple[str, ...]:
         for field in dataclasses.fields(instance)
         if field.metadata.get("role") == "static" or cannot_be_traced(getattr(instance, field.name))
     )
+
+
+def _with_stages(method: Callable[..., T], counts: list[str]) -> Callable[..., T]:
+    """`method`, in which these fields are Stages whether or not the model is traced."""
+
+    @functools.wraps(method)
+    def call(self: object, *args: Any, **keywords: Any) -> T:
+        ready = copy.copy(self)
+        for name in counts:
+            vars(ready)[name] = require_stages(f"{type(self).__name__}.{name}", getattr(self, name))
+        return method(ready, *args, **keywords)
+
+    return call
+
+
+def _checking_counts(initialize: Callable[..., None], counts: list[str]) -> Callable[..., None]:
+    @functools.wraps(initialize)
+    def check(self: object, *args: Any, **keywords: Any) -> None:
+        initialize(self, *args, **keywords)
+        for name in counts:
+            if getattr(self, name) is not None:
+                require_stages(f"{type(self).__name__}.{name}", getattr(self, name))
+
+    return check
 
 
 @dataclass_transform(frozen_default=True)
@@ -197,45 +280,60 @@ def model(cls: type[T]) -> type[T]:
     >>> jax.tree.leaves(Prior(smoothing=0.5))
     [0.5]
     """
-    for method in ("fit", "apply"):
-        if not callable(getattr(cls, method, None)):
-            raise TypeError(f"{cls.__name__} has no `{method}` method; a Model needs `fit` and `apply`")
-        setattr(cls, method, following_users_code(getattr(cls, method)))
     frozen: Any = dataclasses.dataclass(frozen=True)(cls)
-    names, counts = [field.name for field in dataclasses.fields(frozen)], _marked(frozen, "stages")
+    names = [field.name for field in dataclasses.fields(frozen)]
+    counts = _marked(frozen, "stages")
+    if "traits" in names:
+        raise TypeError(f"{cls.__name__}.traits must be a class attribute or a method; drop its annotation")
+    for name in ("fit", "apply"):
+        method = getattr(frozen, name, None)
+        if not callable(method):
+            raise TypeError(f"{cls.__name__} has no `{name}` method; a Model needs `fit` and `apply`")
+        setattr(frozen, name, following_users_code(_with_stages(method, counts) if counts else method))
 
-    def flatten(instance: Any) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
+    if counts:
+        frozen.__init__ = _checking_counts(frozen.__init__, counts)
+
+    def flatten(instance: object) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
         fixed = _static_names(instance)
-        children = [(jax.tree_util.GetAttrKey(n), getattr(instance, n)) for n in names if n not in fixed]
-        limits = [("_most", tuple((name, _room(instance, name)) for name in counts))] if counts else []
-        return children, (*((name, getattr(instance, name)) for name in fixed), *limits)
+        traced = {name: getattr(instance, name) for name in names if name not in fixed}
+        traced |= {name: as_stages(traced[name]) for name in counts if traced.get(name) is not None}
+        children = [(jax.tree_util.GetAttrKey(name), value) for name, value in traced.items()]
+        return children, tuple((name, getattr(instance, name)) for name in fixed)
 
-    def unflatten(fixed: tuple[tuple[str, Any], ...], children: Any) -> Any:
+    def unflatten(fixed: tuple[tuple[str, Any], ...], children: Iterable[Any]) -> T:
         values = dict(fixed)
+        static_names = tuple(values)
+        values.update(zip([name for name in names if name not in values], children, strict=True))
+        values |= {name: as_field(values[name]) for name in counts}
         instance = object.__new__(frozen)
-        traced = zip([name for name in names if name not in values], children, strict=True)
-        vars(instance).update(traced, _static_names=tuple(name for name in names if name in values), **values)
-        for name, room in values.get("_most", ()):
-            _remember_room(getattr(instance, name), room)
+        vars(instance).update(values, _static_names=static_names)
         return instance
 
     jax.tree_util.register_pytree_with_keys(frozen, flatten, unflatten)
     return frozen
 
 
-def is_model(value: Any) -> bool:
+def is_model(value: object) -> bool:
     """Whether `value` is a pytree with `fit` and `apply`."""
-    has_methods = all(callable(getattr(value, name, None)) for name in ("fit", "apply"))
+    has_methods = callable(getattr(value, "fit", None)) and callable(getattr(value, "apply", None))
     return has_methods and not jax.tree_util.all_leaves([value])
 
 
-def inner_models(tree: Any) -> list[Any]:
+def inner_models(tree: object) -> list[Model]:
     """The Models that `tree` holds directly."""
     nodes = jax.tree.leaves(tree, lambda node: node is not tree and is_model(node))
     return [node for node in nodes if is_model(node)]
 
 
-def all_models(tree: Any) -> list[Any]:
+def with_inner_models(tree: T, models: Iterable[Model]) -> T:
+    """`tree` with these in the places of its `inner_models`."""
+    nodes, structure = jax.tree.flatten(tree, lambda node: node is not tree and is_model(node))
+    rest = iter(models)
+    return jax.tree.unflatten(structure, [next(rest) if is_model(node) else node for node in nodes])
+
+
+def all_models(tree: Model) -> list[Model]:
     """`tree` and every Model inside it, outermost first."""
     return [tree, *(model for inner in inner_models(tree) for model in all_models(inner))]
 
@@ -270,30 +368,12 @@ def leaf_roles(tree: Any, staged: bool = False) -> list[str | None]:
     ]
 
 
-def takes_missing(tree: Any) -> bool:
-    """Whether X may hold NaN. A wrapper that does not say leaves it to the first model that sees X."""
-    inner = inner_models(tree)
-    return getattr(tree, "takes_missing", bool(inner) and takes_missing(inner[0]))
+def compacted(params: Params) -> Params:
+    """With each part that has a method `compact` replaced by what that gives: the same without padding."""
 
+    def is_compactable(node: object) -> bool:
+        return callable(getattr(node, "compact", None))
 
-def draws_batches(model: Model) -> bool:
-    """Whether it only takes rows of X and casts them itself, so that X may stay uint8, or on disk."""
-    return getattr(model, "draws_batches", False)
-
-
-def takes_start(model: Model) -> bool:
-    """Whether `fit` accepts a guess at its parameters."""
-    return "start" in inspect.signature(model.fit).parameters
-
-
-def can_warm_start(tree: Any) -> bool:
-    """Whether some model in `tree` that wraps no other takes a start."""
-    inner = inner_models(tree)
-    return takes_start(tree) and (not inner or any(map(can_warm_start, inner)))
-
-
-def fit_from(model: Any, data: Data, key: Array, start: Any) -> tuple[Any, Info]:
-    """Fit, from `start` if there is one and the model can use it."""
-    if start is not None and takes_start(model):
-        return model.fit(data, key, start=start)
-    return model.fit(data, key)
+    return jax.tree.map(
+        lambda node: node.compact() if is_compactable(node) else node, params, is_leaf=is_compactable
+    )

@@ -11,6 +11,8 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import batching
 
+from jaxclass.core.data import Matrix
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,32 +48,34 @@ _fetch.def_abstract_eval(_never_compiled)
 batching.primitive_batchers[_fetch] = lambda args, axes, *, source: (source[args[0]], axes[0])
 
 
-def loop_over(X: Any, count: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:
+def loop_over(X: Matrix, count: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:
     """`fori_loop` from 0, for a body that reads rows of X."""
     if not isinstance(X, Streamed):
         return jax.lax.fori_loop(0, count, body, state)
     for index in range(int(count)):
         # Waiting for the step before last keeps the host one batch ahead of the device, and no more.
-        before, state = state, body(index, state)
+        before = state
+        state = body(index, state)
         jax.block_until_ready(before)
     return state
 
 
-def _blocks(n: int, most: int) -> Array:
+def blocks(n: int, most: int) -> Array:
+    """The numbers below n in equal blocks of at most `most`. The last number fills up the last block."""
     count = -(-n // most)
     return jnp.minimum(jnp.arange(count * -(-n // count)), n - 1).reshape(count, -1)
 
 
 def in_blocks(function: Callable[[Array], Array], n: int, most: int) -> Array:
     """`function(row numbers)` over blocks of rows, joined. The last row fills up the last block."""
-    rows = _blocks(n, most)
+    rows = blocks(n, most)
     return function(rows[0]) if len(rows) == 1 else jax.lax.collapse(jax.lax.map(function, rows), 0, 2)
 
 
-def on_rows(function: Callable[[Any], Array], X: Any, most: int) -> Array:
+def on_rows(function: Callable[[Any], Array], X: Matrix, most: int) -> Array:
     """`function(X)`, on at most `most` rows at a time."""
     if isinstance(X, Streamed):
-        parts = [jax.block_until_ready(function(X[rows])) for rows in _blocks(len(X), most)]
+        parts = [jax.block_until_ready(function(X[rows])) for rows in blocks(len(X), most)]
         return jnp.concatenate(parts)[: len(X)]
     if len(X) <= most:
         return function(X)

@@ -101,9 +101,11 @@ class Sparse:
         return self.widen(product).T.reshape(*jnp.shape(left)[:-1], self.width)
 
     def dense(self) -> Float[Array, "n d"]:
-        chunks, place = self.by_row, jnp.arange(len(self))
+        chunks = self.by_row
+        place = jnp.arange(len(self))
         rows = place if self.selected is None else self.selected
-        first, after = chunks.first[rows], chunks.first[rows + 1]
+        first = chunks.first[rows]
+        after = chunks.first[rows + 1]
         index, value = (jax.lax.collapse(part, 0, 2) for part in (chunks.column, chunks.value))
 
         def add_chunks(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -127,7 +129,8 @@ def _multiply(chunks: Chunks, transpose: Chunks, right: Array, entrywise: Entryw
 
 @functools.partial(jax.jit, static_argnames=("entrywise", "row_bytes"))
 def _run(right: Array, *parts: Array, entrywise: Entrywise, row_bytes: int = _ROW_BYTES) -> Array:
-    chunks, (d, k) = Chunks(*parts[:4]), right.shape
+    chunks = Chunks(*parts[:4])
+    d, k = right.shape
     groups = -(-k * right.dtype.itemsize // row_bytes)
     if groups <= 1:
         return _narrow_product(chunks, entrywise, right)

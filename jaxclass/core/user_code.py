@@ -11,9 +11,10 @@ import contextvars
 import dataclasses
 import functools
 import hashlib
+import inspect
 import itertools
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -240,3 +241,50 @@ def _nested(jaxpr: Any) -> Iterator[Any]:
 
 def _inner_jaxprs(setting: Any) -> list[Any]:
     return [each for each in (setting if isinstance(setting, tuple) else [setting]) if hasattr(each, "eqns")]
+
+
+def cannot_be_traced(value: Any) -> bool:
+    """Whether a hyper-parameter is static by nature: a string, a flag or a function."""
+    if isinstance(value, tuple):
+        return any(map(cannot_be_traced, value))
+    return isinstance(value, str | bool) or (callable(value) and jax.tree_util.all_leaves([value]))
+
+
+def call_traced(function: Callable[..., Any], /, *args: Any, **settings: Any) -> Any:
+    """Call a user's function on traced values, and say so if it is not written for them."""
+    try:
+        result = function(*args, **settings)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as problem:
+        raise TypeError(
+            f"{getattr(function, '__name__', 'the function')} must be written with jax.numpy, as it is "
+            "compiled: not with NumPy or math, and with jnp.where and jnp.maximum for Python's if and max"
+        ) from problem
+    if is_users(function):
+        watch(function, function, *args, **settings)
+    return result
+
+
+class Keywords(NamedTuple):
+    """The settings of a user's function."""
+
+    fixed: tuple[tuple[str, Any], ...]  # Each of their values compiles once.
+    traced: dict[str, Any]
+
+
+def split_keywords(
+    caller: str,
+    function: Callable[..., Any],
+    given: Sequence[str],
+    settings: dict[str, Any],
+    static: Collection[str] = (),
+) -> Keywords:
+    """Refuse settings that `function` does not take, after the arguments that `caller` will have `given`."""
+    try:
+        inspect.signature(function).bind(*given, **settings)
+    except TypeError as mismatch:
+        arguments = ", ".join([*given, *(f"{name}=..." for name in settings)])
+        name = getattr(function, "__name__", "your function")
+        raise TypeError(f"{caller} cannot call {name}({arguments}): {mismatch}") from None
+    fixed = {name: value for name, value in settings.items() if name in static or cannot_be_traced(value)}
+    traced = {name: value for name, value in settings.items() if name not in fixed}
+    return Keywords(tuple(sorted(fixed.items())), traced)

@@ -1,7 +1,6 @@
 """Feature maps x = phi(z) with nothing to learn."""
 
 import dataclasses
-import inspect
 import itertools
 import math
 from collections.abc import Callable
@@ -12,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data
-from jaxclass.core.folds import require_count
-from jaxclass.core.model import Info, call_traced, cannot_be_traced, model, static
+from jaxclass.core.checks import require_count
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.model import Info, Params, Traits, model, static
+from jaxclass.core.user_code import call_traced, split_keywords
 from jaxclass.core.views import as_array, as_view
 
 _MAX_MONOMIALS = 100_000
@@ -29,18 +29,22 @@ def _within_range(features: Array, weight: Array) -> Info:
 class Polynomial:
     degree: int = static(2)
 
+    traits = Traits(reads_every_digit=True)
+
     def fit(self, data: Data, key: Array) -> tuple[tuple[()], Info]:
         largest = jnp.abs(as_array(as_view(data.X))).max(1, keepdims=True)
         return (), _within_range(largest**self.degree, data.weight)
 
-    def apply(self, params: Any, X: Any) -> Float[Array, "n monomials"]:
+    def apply(self, params: Params, X: Matrix) -> Float[Array, "n monomials"]:
         X = as_view(X)
-        if (count := math.comb(X.shape[1] + self.degree, self.degree) - 1) > _MAX_MONOMIALS:
+        count = math.comb(X.shape[1] + self.degree, self.degree) - 1
+        if count > _MAX_MONOMIALS:
             raise ValueError(
                 f"polynomial(degree={self.degree}) of {X.shape[1]} features makes {count:,}, past the "
                 f"limit of {_MAX_MONOMIALS:,}; put pca or select_best before it, or use kernel_svm"
             )
-        X, parts = as_array(X), []
+        X = as_array(X)
+        parts = []
         for degree in range(1, self.degree + 1):
             factors = np.array(list(itertools.combinations_with_replacement(range(X.shape[1]), degree)))
             parts.append(math.prod(X[:, column] for column in factors.T))
@@ -54,10 +58,12 @@ class FeatureMap:
     fixed: tuple[tuple[str, Any], ...] = static()
     traced: dict[str, Any] = dataclasses.field(default_factory=dict)
 
+    traits = Traits(reads_every_digit=True)
+
     def fit(self, data: Data, key: Array) -> tuple[tuple[()], Info]:
         return (), _within_range(self.apply((), data.X), data.weight)
 
-    def apply(self, params: Any, X: Any) -> Float[Array, "n features"]:
+    def apply(self, params: Params, X: Matrix) -> Float[Array, "n features"]:
         def one(z: Array) -> Array:
             x = call_traced(self.function, z, **self.traced, **dict(self.fixed))
             return jnp.ravel(jnp.asarray(x, z.dtype))
@@ -88,12 +94,4 @@ def feature_map(function: Callable[..., Array], **settings: Any) -> FeatureMap:
     """
     if not callable(function):
         raise TypeError(f"feature_map() needs a function of one row, but got {function!r}")
-    try:
-        inspect.signature(function).bind("z", **settings)
-    except TypeError as mismatch:
-        raise TypeError(
-            f"feature_map() cannot call {getattr(function, '__name__', 'it')}: {mismatch}"
-        ) from None
-    fixed = {key: value for key, value in settings.items() if cannot_be_traced(value)}
-    traced = {key: value for key, value in settings.items() if key not in fixed}
-    return FeatureMap(function, tuple(sorted(fixed.items())), traced)
+    return FeatureMap(function, *split_keywords("feature_map()", function, ["z"], settings))

@@ -1,12 +1,13 @@
 """Features that the training rows leave undefined: missing values, and categories that none of them has."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxclass.core.data import Data
-from jaxclass.core.model import Info, model
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.model import Info, Traits, model
+from jaxclass.core.params import LinearForm
 from jaxclass.core.views import Affine, as_array, as_view, is_sparse, multiply
 
 
@@ -20,20 +21,25 @@ class Means(NamedTuple):
     def mean(self) -> Float[Array, " d"]:
         return self.origin + self.offset
 
+    def linear_form_before(self, form: LinearForm) -> LinearForm:
+        return form
+
 
 @model
 class Impute:
-    takes_missing = True
+    traits = Traits(takes_missing=True, sums_over_rows=True, keeps_columns=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Means, Info]:
-        X, weight = as_view(data.X), data.weight / data.weight.sum()
+        X = as_view(data.X)
+        weight = data.weight / data.weight.sum()
         if is_sparse(X):
             return Means(X.shift, multiply(weight, X.base) * X.scale), Info()
         known = ~jnp.isnan(X.base)
-        total, mass = multiply(weight, jnp.where(known, X.base, 0)), multiply(weight, known.astype(X.dtype))
+        total = multiply(weight, jnp.where(known, X.base, 0))
+        mass = multiply(weight, known.astype(X.dtype))
         return Means(X.shift, total / jnp.where(mass > 0, mass, 1) * X.scale), Info()
 
-    def apply(self, params: Means, X: Any) -> Affine:
+    def apply(self, params: Means, X: Matrix) -> Affine:
         X = as_view(X)
         if is_sparse(X):
             return X
@@ -61,11 +67,11 @@ class SeenCategories:
 
     indicator: Bool[Array, " d"]
 
-    takes_missing = True
+    traits = Traits(takes_missing=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Bool[Array, " d"], Info]:
         ones = jnp.where(self.indicator, as_array(data.X), 1)
         return multiply((data.weight > 0).astype(ones.dtype), ones) > 0, Info()
 
-    def apply(self, params: Bool[Array, " d"], X: Any) -> Affine:
+    def apply(self, params: Bool[Array, " d"], X: Matrix) -> Affine:
         return as_view(X) * params

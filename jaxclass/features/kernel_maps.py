@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data
-from jaxclass.core.folds import require_count
-from jaxclass.core.model import Info, model, static
-from jaxclass.core.settings import number
+from jaxclass.core.checks import number, require_count
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.model import Info, Traits, model, static
 from jaxclass.core.views import Affine, as_array, as_view, multiply
 from jaxclass.functional.kernels import Kernel, rbf, resolve
 
@@ -28,7 +27,8 @@ class Fourier:
     gamma: ArrayLike | None = None
 
     def fit(self, data: Data, key: Array) -> tuple[Waves, Info]:
-        X, (for_frequency, for_phase) = as_view(data.X), jax.random.split(key)
+        X = as_view(data.X)
+        for_frequency, for_phase = jax.random.split(key)
         gamma = Kernel(rbf).gamma(self.gamma, X, data.weight)
         frequencies = jnp.sqrt(2 * gamma) * jax.random.normal(
             for_frequency, (X.shape[1], self.features), X.dtype
@@ -36,7 +36,7 @@ class Fourier:
         phases = jax.random.uniform(for_phase, (self.features,), X.dtype, 0, 2 * jnp.pi)
         return Waves(X.shift, frequencies, phases), Info()
 
-    def apply(self, params: Waves, X: Any) -> Float[Array, "n features"]:
+    def apply(self, params: Waves, X: Matrix) -> Float[Array, "n features"]:
         angles = (as_view(X) - params.origin) @ params.frequencies + params.phases
         return (2 / self.features) ** 0.5 * jnp.cos(angles)
 
@@ -53,7 +53,8 @@ class Nystroem:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     landmarks: int = static(300)
     gamma: ArrayLike | None = None
-    random = True
+
+    traits = Traits(random=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Landmarks, Info]:
         X = as_view(data.X)
@@ -74,9 +75,10 @@ class Nystroem:
         info = Info(converged=~imprecise, imprecise=imprecise)
         return Landmarks(rows, multiply(vectors * root, vectors.T), gamma), info
 
-    def apply(self, params: Landmarks, X: Any) -> Float[Array, "n landmarks"]:
+    def apply(self, params: Landmarks, X: Matrix) -> Float[Array, "n landmarks"]:
         X, rows = (self.kernel.about(as_view(part), params.rows) for part in (X, params.rows))
-        settings, rows = self.kernel.settings(self.settings, params.gamma), as_array(rows)
+        settings = self.kernel.settings(self.settings, params.gamma)
+        rows = as_array(rows)
         return multiply(self.kernel.finite(rows, X, settings).T, params.whitener)
 
 

@@ -1,19 +1,20 @@
 """Project onto the directions in which the training rows vary most."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data
-from jaxclass.core.folds import require_count
+from jaxclass.core.checks import require_count
+from jaxclass.core.data import Data, Matrix
 from jaxclass.core.model import Info, model, static
-from jaxclass.core.moments import moments, sum_over_blocks
-from jaxclass.core.views import Affine, as_view, is_sparse, multiply
+from jaxclass.core.params import LinearForm
+from jaxclass.core.views import Affine, as_view, is_sparse, moments, multiply, sum_over_blocks
 
-_MAX_COVARIANCE_WIDTH = 1024
+_MAX_COVARIANCE_WIDTH = 1024  # Each fold holds its own covariance, of 4 MB at this width.
 _MAX_ITERATIONS = 500
 
 
@@ -22,6 +23,10 @@ class Components(NamedTuple):
     offset: Float[Array, " d"]
     directions: Float[Array, "d k"]
     variances: Float[Array, " k"]
+
+    def linear_form_before(self, form: LinearForm) -> LinearForm:
+        mean = np.asarray(self.origin, float) + self.offset
+        return LinearForm(self.directions @ form.w, form.b + form.origin @ form.w, mean)
 
 
 @model
@@ -32,7 +37,8 @@ class Pca:
         X = as_view(data.X)
         if min(X.shape) < self.k:
             raise ValueError(f"pca(k={self.k}) needs {self.k} rows and features, but X has shape {X.shape}")
-        share, (mean, variance) = (data.weight / data.weight.sum()).astype(X.dtype), moments(X, data.weight)
+        share = (data.weight / data.weight.sum()).astype(X.dtype)
+        mean, variance = moments(X, data.weight)
         centred = Affine(X.base, X.scale, -mean * X.scale)
         if is_sparse(X) or X.shape[1] > _MAX_COVARIANCE_WIDTH:
             variances, directions, info = _iterate(centred, share, self.k)
@@ -56,7 +62,7 @@ class Pca:
         sign = jnp.sign(directions[jnp.abs(directions).argmax(0), jnp.arange(self.k)])
         return Components(X.shift, mean * X.scale, directions * sign * real, variances * real), info
 
-    def apply(self, params: Components, X: Any) -> Float[Array, "n k"]:
+    def apply(self, params: Components, X: Matrix) -> Float[Array, "n k"]:
         return (as_view(X) - params.origin - params.offset) @ params.directions
 
 
@@ -65,26 +71,36 @@ def _leading(covariance: Array, k: int) -> tuple[Array, Array]:
     return variances[::-1][:k], directions[:, ::-1][:, :k]
 
 
+class _Subspace(NamedTuple):
+    image: Float[Array, "d size"]  # The covariance times the last basis.
+    variances: Float[Array, " k"]
+    directions: Float[Array, "d k"]
+    close: Array
+    iterations: Array
+
+
 def _iterate(X: Affine, share: Array, k: int) -> tuple[Array, Array, Info]:
     """Subspace iteration, with spare directions to speed it. It only multiplies by X."""
-    size, eps = min(2 * k + 10, X.shape[1]), jnp.finfo(X.dtype).eps
+    size = min(2 * k + 10, X.shape[1])
+    eps = jnp.finfo(X.dtype).eps
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        basis = jnp.linalg.qr(state[0])[0]
+    def improve(state: _Subspace) -> _Subspace:
+        basis, _ = jnp.linalg.qr(state.image)
         image = ((share[:, None] * (X @ basis)).T @ X).T
         variances, turn = _leading(multiply(basis.T, image), size)
-        directions, image = multiply(basis, turn[:, :k]), multiply(image, turn)
+        directions = multiply(basis, turn[:, :k])
+        image = multiply(image, turn)
         miss = jnp.linalg.norm(image[:, :k] - directions * variances[:k], axis=0)
         close = jnp.all(miss <= eps ** (2 / 3) * variances[:k] + 20 * eps * variances[0])
-        return image, variances[:k], directions, close, state[-1] + 1
+        return _Subspace(image, variances[:k], directions, close, state.iterations + 1)
 
-    def unfinished(state: tuple[Array, ...]) -> Array:
-        return ~state[3] & (state[4] < _MAX_ITERATIONS) & jnp.isfinite(state[1]).all()
+    def unfinished(state: _Subspace) -> Array:
+        return ~state.close & (state.iterations < _MAX_ITERATIONS) & jnp.isfinite(state.variances).all()
 
     guess = jax.random.normal(jax.random.key(0), (X.shape[1], size), X.dtype)
-    start = guess, jnp.zeros(k, X.dtype), guess[:, :k], jnp.array(False), jnp.int32(0)
-    _, variances, directions, close, count = jax.lax.while_loop(unfinished, improve, start)
-    return variances, directions, Info(converged=close, iterations=count)
+    start = _Subspace(guess, jnp.zeros(k, X.dtype), guess[:, :k], jnp.array(False), jnp.int32(0))
+    end = jax.lax.while_loop(unfinished, improve, start)
+    return end.variances, end.directions, Info(converged=end.close, iterations=end.iterations)
 
 
 def pca(k: int = 2) -> Pca:

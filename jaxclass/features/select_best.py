@@ -1,21 +1,30 @@
 """Keep the features whose class means differ most."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxclass.core.data import Data, require_one_label
-from jaxclass.core.folds import require_count
+from jaxclass.core.checks import require_count
+from jaxclass.core.data import Data, Matrix, require_one_label
 from jaxclass.core.model import Info, model, static
-from jaxclass.core.moments import moments
-from jaxclass.core.views import Affine, as_view, is_sparse, multiply
+from jaxclass.core.params import LinearForm
+from jaxclass.core.views import Affine, as_view, is_sparse, moments, multiply
 
 
 class Selection(NamedTuple):
     columns: Int[Array, " k"]  # In their original order.
     explained: Float[Array, " d"]  # The share of each feature's variance that lies between the classes.
+
+    def linear_form_before(self, form: LinearForm) -> LinearForm:
+        kept_width = len(form.w) == len(self.explained)  # As a sparse X does.
+        w = np.zeros((len(self.explained), form.w.shape[1]))
+        w[self.columns] = form.w[self.columns] if kept_width else form.w
+        origin = np.zeros(len(w))
+        origin[self.columns] = form.origin[self.columns] if kept_width else form.origin
+        return LinearForm(w, form.b, origin)
 
 
 @model
@@ -36,7 +45,7 @@ class SelectBest:
         explained = jnp.where(varies, between / jnp.where(varies, variance, 1), 0)
         return Selection(jnp.sort(jax.lax.top_k(explained, self.k)[1]), explained), Info()
 
-    def apply(self, params: Selection, X: Any) -> Affine:
+    def apply(self, params: Selection, X: Matrix) -> Affine:
         X = as_view(X)
         if is_sparse(X):
             return X * jnp.zeros(X.shape[1], X.dtype).at[params.columns].set(1)

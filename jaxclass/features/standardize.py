@@ -1,14 +1,15 @@
 """Centre and scale each feature by the training rows, without copying X."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data
-from jaxclass.core.model import Info, model
-from jaxclass.core.moments import moments
-from jaxclass.core.views import Affine, as_view
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.model import Info, Traits, model
+from jaxclass.core.params import LinearForm
+from jaxclass.core.views import Affine, as_view, moments
 
 
 class Moments(NamedTuple):
@@ -22,9 +23,18 @@ class Moments(NamedTuple):
     def mean(self) -> Float[Array, " d"]:
         return self.origin + self.offset
 
+    def linear_form_before(self, form: LinearForm) -> LinearForm:
+        scale = np.asarray(self.scale, float)
+        moved = form.origin * scale + self.offset
+        # `apply` carries X's own origin forward, rounded. That cancels in predictions, so it must here too.
+        is_carried = np.abs(moved) <= 4 * np.finfo(self.offset.dtype).eps * np.abs(self.offset)
+        return LinearForm(form.w / scale[:, None], form.b, self.origin + np.where(is_carried, 0, moved))
+
 
 @model
 class Standardize:
+    traits = Traits(sums_over_rows=True, keeps_columns=True)
+
     def fit(self, data: Data, key: Array) -> tuple[Moments, Info]:
         X = as_view(data.X)
         mean, variance = moments(X, data.weight)
@@ -32,7 +42,7 @@ class Standardize:
         deviation = jnp.sqrt(jnp.where(varies, variance, 1)) * jnp.abs(X.scale)
         return Moments(X.shift, mean * X.scale, jnp.where(varies, deviation, 1)), Info()
 
-    def apply(self, params: Moments, X: Any) -> Affine:
+    def apply(self, params: Moments, X: Matrix) -> Affine:
         return (as_view(X) - params.origin - params.offset) / params.scale
 
 

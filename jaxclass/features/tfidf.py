@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data
-from jaxclass.core.model import Info, model, static
-from jaxclass.core.settings import number
+from jaxclass.core.checks import number
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.model import Info, Traits, model, static
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, as_array, as_view, is_sparse, multiply
 
@@ -32,11 +32,13 @@ class Tfidf:
     min_rows: ArrayLike = 1
     max_share: ArrayLike = 1.0
     log_counts: bool = static(True)
-    counts_rows = True
+
+    traits = Traits(counts_rows=True, keeps_columns=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Rarity, Info]:
         X = as_view(data.X)
-        live, plain = (data.weight > 0).astype(X.dtype), True
+        live = (data.weight > 0).astype(X.dtype)
+        plain = True
         if is_sparse(X):
             rows = live @ X.base.map(_occurs) * X.scale
             # An earlier step may drop words, but once it has rescaled them they are no longer counts.
@@ -47,7 +49,7 @@ class Tfidf:
         kept = (rows >= jnp.maximum(self.min_rows, 1)) & (rows <= self.max_share * n)
         return Rarity(kept * (1 + jnp.log((1 + n) / (1 + rows)))), Info(failed=~(kept.any() & plain))
 
-    def apply(self, params: Rarity, X: Any) -> Any:
+    def apply(self, params: Rarity, X: Matrix) -> Any:
         counts = X.base if is_sparse(X) else as_array(as_view(X))
         if self.log_counts:
             counts = counts.map(_damped) if isinstance(counts, Sparse) else _damped(counts)

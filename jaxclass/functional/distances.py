@@ -4,8 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxclass.core.moments import squared_lengths
-from jaxclass.core.views import Affine, as_array, is_sparse, multiply
+from jaxclass.core.views import Affine, as_array, is_sparse, multiply, squared_lengths
 
 _MOST_ERROR = 3e-5  # Of an RBF kernel's exponent, and so of its value.
 _COLUMNS = 8  # Differences that are summed in one pass.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxclass.core.settings import sides
+from jaxclass.core.checks import sides
 
 __all__ = ["center_crop", "normalize", "random_crop", "random_flip", "random_shift", "shift_and_flip"]
 
@@ -52,7 +52,8 @@ def center_crop(image: ArrayLike, size: int | tuple[int, int]) -> Array:
     >>> center_crop(jnp.arange(9).reshape(3, 3), 1).tolist()
     [[4]]
     """
-    slack = _slack(image := _as_image(image), size)
+    image = _as_image(image)
+    slack = _slack(image, size)
     return _cut(image, jnp.array(slack) // 2, slack)
 
 
@@ -62,7 +63,8 @@ def random_crop(key: Array, image: ArrayLike, size: int | tuple[int, int]) -> Ar
     >>> random_crop(jax.random.key(0), jnp.zeros((8, 8, 3)), (4, 6)).shape
     (4, 6, 3)
     """
-    slack = _slack(image := _as_image(image), size)
+    image = _as_image(image)
+    slack = _slack(image, size)
     return _cut(image, jax.random.randint(key, (2,), 0, jnp.array(slack) + 1), slack)
 
 

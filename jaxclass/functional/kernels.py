@@ -10,10 +10,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.folds import require_count
-from jaxclass.core.model import call_traced, cannot_be_traced
-from jaxclass.core.moments import squared_lengths, total_variance
-from jaxclass.core.views import Affine, as_array, as_view, multiply
+from jaxclass.core.checks import require_count
+from jaxclass.core.user_code import call_traced, split_keywords
+from jaxclass.core.views import Affine, as_array, as_view, multiply, squared_lengths, total_variance
 from jaxclass.functional import distances
 
 __all__ = ["linear", "polynomial", "rbf"]
@@ -110,23 +109,20 @@ class Kernel:
 
 def resolve(kernel: Any, gamma: Any, settings: dict[str, Any]) -> tuple[Kernel, dict[str, Any]]:
     """A kernel by name or function, with its settings checked and split into the fixed and the traced."""
-    function = (
+    function: Any = (
         _BY_NAME.get("polynomial" if kernel == "poly" else kernel) if isinstance(kernel, str) else kernel
     )
-    if not callable(function):
+    if not isinstance(function, Callable):
         raise ValueError(f"kernel must be one of {', '.join(_BY_NAME)}, or a function, but is {kernel!r}")
-    fixed = {name: value for name, value in settings.items() if name == "degree" or cannot_be_traced(value)}
-    made = Kernel(function, tuple(sorted(fixed.items())))  # pyright: ignore[reportArgumentType]
-    try:
-        inspect.signature(function).bind("A", "B", **settings, **({"gamma": 1} if made.takes_gamma else {}))
-    except TypeError as mismatch:
-        raise TypeError(
-            f"the kernel {getattr(function, '__name__', '')} cannot be called: {mismatch}"
-        ) from None
+    with_gamma = {"gamma": 1.0} if Kernel(function).takes_gamma else {}
+    fixed, traced = split_keywords(
+        "the kernel model", function, ["A", "B"], settings | with_gamma, static=["degree"]
+    )
+    made = Kernel(function, fixed)
     if gamma is not None and not made.takes_gamma:
         raise ValueError(
             f"gamma was given, but the kernel {getattr(function, '__name__', '')} has no such setting"
         )
     if function is polynomial:
         require_count("degree", settings.get("degree", 3), 1)
-    return made, {name: value for name, value in settings.items() if name not in fixed}
+    return made, {name: value for name, value in traced.items() if name in settings}

@@ -6,6 +6,7 @@ that shift outweighs all differences between rows, and it runs against the label
 `xp` is NumPy on the host and jax.numpy under `jit`.
 """
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ _LEAST_VARIANCE_RATIO = 4.0
 
 
 def own_levels(
-    xp: Any,
+    xp: ModuleType,
     scores: Float[Array | np.ndarray, "fits rows *classes"],
     share: Float[Array | np.ndarray, " rows"],
     present: Bool[Array | np.ndarray, "fits *classes"],

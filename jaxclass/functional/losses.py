@@ -9,7 +9,7 @@ from jaxclass.functional.decisions import sign
 
 __all__ = ["exponential", "hinge", "logistic", "softmax", "squared_hinge", "zero_one"]
 
-STEEPEST_EXPONENT = 30.0
+STEEPEST_EXPONENT = 30.0  # The square of exp(30), 1e26, still fits in float32.
 
 
 def zero_one(h: Float[ArrayLike, "*n"], y: Float[ArrayLike, "*n"]) -> Float[Array, "*n"]:

@@ -17,10 +17,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.folds import is_concrete, require_count
+from jaxclass.core.checks import is_concrete, require_count
 from jaxclass.functional import losses, predictions
 from jaxclass.functional.decisions import confidence, maximum_a_posteriori
-from jaxclass.functional.objectives import empirical_risk
 
 __all__ = [
     "auc",
@@ -39,9 +38,25 @@ __all__ = [
 ]
 
 
+def empirical_risk(loss: Float[ArrayLike, " n"], weight: Float[ArrayLike, " n"] | None = None) -> Array:
+    """sum_i weight_i loss_i / sum_i weight_i. A row of weight 0 is skipped even if its loss is NaN.
+
+    >>> float(empirical_risk(jnp.array([1.0, 3.0, jnp.nan]), jnp.array([3.0, 1.0, 0.0])))
+    1.5
+    """
+    loss = jnp.asarray(loss)
+    weight = jnp.ones_like(loss) if weight is None else jnp.asarray(weight)
+    dtype = jnp.result_type(loss, weight, jnp.float32)
+    loss = jnp.where((weight > 0) | jnp.isfinite(loss), loss, 0)
+    with jax.enable_x64(True):  # Some of XLA's sums drift in float32, by 1e-4 over a million rows.
+        weight = weight.astype(jnp.float64)
+        return (jnp.sum(weight * loss) / weight.sum()).astype(dtype)
+
+
 def _rows(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None) -> tuple[Array, Array, Array]:
     """Scores `[n, classes]`, class numbers and weights. An unusable row gets the weight NaN."""
-    scores, y = jnp.asarray(scores), jnp.asarray(y)
+    scores = jnp.asarray(scores)
+    y = jnp.asarray(y)
     scores = scores.astype(jnp.promote_types(scores.dtype, jnp.float32))
     if scores.ndim == 1:
         scores = predictions.class_scores(scores)
@@ -56,6 +71,11 @@ def _rows(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None) -> tuple[Ar
     unusable = jnp.isnan(scores).any(1) | (y < 0) | (y >= scores.shape[1])
     scores = jnp.where((unusable & (weight == 0))[:, None], 0, scores)
     return scores, y.astype(jnp.int32), jnp.where(unusable & (weight != 0), jnp.nan, weight)
+
+
+def _unless_unusable(value: Array, weights: Array) -> Array:
+    """NaN if `_rows` marked some weight so. A mean that skips undefined parts would hide that."""
+    return jnp.where(jnp.isnan(weights).any(), jnp.nan, value)
 
 
 def _keeping_digits(metric: Callable[..., Array]) -> Callable[..., Array]:
@@ -80,7 +100,7 @@ def _over_targets(metric: Callable[..., Array]) -> Callable[..., Array]:
         if jnp.asarray(y).ndim < 2:
             return metric(scores, y, weight)
         each = jax.vmap(metric, (1, 1, None))(jnp.asarray(scores), jnp.asarray(y), weight)
-        return jnp.nanmean(each) + 0 * confusion_matrix(scores, y, weight).sum()
+        return _unless_unusable(jnp.nanmean(each), confusion_matrix(scores, y, weight))
 
     return _keeping_digits(measure)
 
@@ -93,7 +113,7 @@ def error(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> F
     0.75
     """
     scores, y, weight = _rows(scores, y, weight)
-    return empirical_risk(maximum_a_posteriori(scores) != y, weight)
+    return empirical_risk(scores.argmax(1) != y, weight)
 
 
 @_keeping_digits
@@ -194,7 +214,7 @@ def macro_f1(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -
     0.5
     """
     twice_right, marked = _f1_terms(confusion_matrix(scores, y, weight))
-    return jnp.nanmean(twice_right / marked) + 0 * marked.sum()
+    return _unless_unusable(jnp.nanmean(twice_right / marked), marked)
 
 
 @_keeping_digits
@@ -299,7 +319,7 @@ def _each_against_the_rest(
     def one(ranking: _Ranking, member: Bool[Array, " n"]) -> Array:
         ranked = weight[ranking.order]
         positive = member[ranking.order]
-        return measure(ranking, ranked * positive, ranked * ~positive) + 0 * weight.sum()
+        return _unless_unusable(measure(ranking, ranked * positive, ranked * ~positive), weight)
 
     classes = jnp.array([1]) if scores.shape[1] == 2 else jnp.arange(scores.shape[1])
     with jax.enable_x64(True):  # Rounding the log-odds to float32 would tie rows whose scores differ.

@@ -1,17 +1,16 @@
 """From features to scores, and from scores to posteriors."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
+
+from jaxclass.core.fitting import floor_absent
 
 __all__ = ["class_scores", "floor_absent", "linear", "log_posterior", "mlp", "posterior"]
-
-ABSENT_LOG_ODDS = math.log(1e-12)
 
 
 def linear(x: Any, w: Float[Array, "d *classes"], b: ArrayLike) -> Array:
@@ -67,16 +66,3 @@ def log_posterior(scores: Float[ArrayLike, "*n classes"]) -> Float[Array, "*n cl
     [0.0, -500.0]
     """
     return jax.nn.log_softmax(jnp.asarray(scores), axis=-1)
-
-
-def floor_absent(
-    scores: Float[Array, "*n classes"], present: Bool[Array, " classes"]
-) -> Float[Array, "*n classes"]:
-    """Give each class that training never saw the posterior 1e-12, whatever its score was.
-
-    >>> scores = floor_absent(jnp.array([0.0, jnp.nan]), jnp.array([True, False]))
-    >>> f"{posterior(scores)[1]:.0e}"
-    '1e-12'
-    """
-    total = jax.nn.logsumexp(jnp.where(present, scores, -jnp.inf), axis=-1, keepdims=True)
-    return jnp.where(present, scores, total + ABSENT_LOG_ODDS)

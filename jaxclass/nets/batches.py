@@ -13,7 +13,8 @@ def draws(weight: Float[Array, " n"], key: Array) -> Int[Array, " n"]:
     All is done by a row's rank among those rows, so that the others cannot be drawn or change the order.
     """
     bits = jax.random.bits(key, (len(weight) + 1,), "uint32") >> 1
-    (live,), count = jnp.nonzero(weight > 0, size=len(weight)), jnp.sum(weight > 0)
+    live = jnp.flatnonzero(weight > 0, size=len(weight))
+    count = jnp.sum(weight > 0)
     ranks = jnp.arange(len(weight))
     relative = jnp.where(ranks < count, weight[live] / weight.max(), 0)
     with jax.enable_x64(True):  # Past a million rows, float32 has few bits left for a count's fraction.

@@ -12,9 +12,12 @@ from jaxclass.nets.layers import Architecture, conv, dense, max_pool, normalize_
 
 class LeNet5(Architecture):
     def __init__(self, n_classes: int, channels: int, rngs: nnx.Rngs) -> None:
-        self._builder, self.input_shape = "lenet5", (28, 28, channels)
-        self.conv1, self.conv2 = conv(channels, 6, 5, rngs, padding=0), conv(6, 16, 5, rngs, padding=0)
-        self.fc1, self.fc2 = dense(400, 120, rngs), dense(120, 84, rngs)
+        self._builder = "lenet5"
+        self.input_shape = (28, 28, channels)
+        self.conv1 = conv(channels, 6, 5, rngs, padding=0)
+        self.conv2 = conv(6, 16, 5, rngs, padding=0)
+        self.fc1 = dense(400, 120, rngs)
+        self.fc2 = dense(120, 84, rngs)
         self.fc = dense(84, n_classes, rngs, last=True)
 
     def features(self, x: Array) -> Float[Array, "n 84"]:
@@ -38,12 +41,16 @@ class _Towers(nnx.Module):
 
 class AlexNet(Architecture):
     def __init__(self, n_classes: int, channels: int, dropout: float, rngs: nnx.Rngs) -> None:
-        self._builder, self._settings = "alexnet", (("dropout", dropout),)
+        self._builder = "alexnet"
+        self._settings = (("dropout", dropout),)
         self.input_shape = (224, 224, channels)
         self.conv1 = conv(channels, 96, 11, rngs, stride=4, padding=2)
-        self.conv2, self.conv3 = _Towers(96, 256, 5, rngs), conv(256, 384, 3, rngs)
-        self.conv4, self.conv5 = _Towers(384, 384, 3, rngs), _Towers(384, 256, 3, rngs)
-        self.fc1, self.fc2 = dense(256 * 6 * 6, 4096, rngs), dense(4096, 4096, rngs)
+        self.conv2 = _Towers(96, 256, 5, rngs)
+        self.conv3 = conv(256, 384, 3, rngs)
+        self.conv4 = _Towers(384, 384, 3, rngs)
+        self.conv5 = _Towers(384, 256, 3, rngs)
+        self.fc1 = dense(256 * 6 * 6, 4096, rngs)
+        self.fc2 = dense(4096, 4096, rngs)
         self.dropout = nnx.Dropout(dropout, rngs=rngs)
         self.fc = dense(4096, n_classes, rngs, last=True)
 
@@ -76,12 +83,12 @@ _INCEPTIONS = (
 class Inception(nnx.Module):
     def __init__(self, inputs: int, widths: tuple[int, ...], rngs: nnx.Rngs) -> None:
         one, before_three, three, before_five, five, pooled = widths
-        self.one, self.pooled = conv(inputs, one, 1, rngs), conv(inputs, pooled, 1, rngs)
-        self.before_three, self.three = (
-            conv(inputs, before_three, 1, rngs),
-            conv(before_three, three, 3, rngs),
-        )
-        self.before_five, self.five = conv(inputs, before_five, 1, rngs), conv(before_five, five, 5, rngs)
+        self.one = conv(inputs, one, 1, rngs)
+        self.pooled = conv(inputs, pooled, 1, rngs)
+        self.before_three = conv(inputs, before_three, 1, rngs)
+        self.three = conv(before_three, three, 3, rngs)
+        self.before_five = conv(inputs, before_five, 1, rngs)
+        self.five = conv(before_five, five, 5, rngs)
         self.outputs = one + three + five + pooled
 
     def __call__(self, x: Array) -> Array:
@@ -96,8 +103,10 @@ class Inception(nnx.Module):
 
 class _AuxiliaryHead(nnx.Module):
     def __init__(self, inputs: int, n_classes: int, rngs: nnx.Rngs) -> None:
-        self.conv, self.fc1 = conv(inputs, 128, 1, rngs), dense(128 * 4 * 4, 1024, rngs)
-        self.dropout, self.fc = nnx.Dropout(0.7, rngs=rngs), dense(1024, n_classes, rngs, last=True)
+        self.conv = conv(inputs, 128, 1, rngs)
+        self.fc1 = dense(128 * 4 * 4, 1024, rngs)
+        self.dropout = nnx.Dropout(0.7, rngs=rngs)
+        self.fc = dense(1024, n_classes, rngs, last=True)
 
     def __call__(self, x: Array) -> Array:
         if x.shape[1:3] == (14, 14):
@@ -111,17 +120,22 @@ class GoogLeNet(Architecture):
     def __init__(
         self, n_classes: int, channels: int, dropout: float, auxiliary: bool, rngs: nnx.Rngs
     ) -> None:
-        self._builder, self._settings = "googlenet", (("dropout", dropout), ("auxiliary", auxiliary))
-        self.input_shape, self.deterministic = (224, 224, channels), False
+        self._builder = "googlenet"
+        self._settings = (("dropout", dropout), ("auxiliary", auxiliary))
+        self.input_shape = (224, 224, channels)
+        self.deterministic = False
         self.conv1 = conv(channels, 64, 7, rngs, stride=2)
-        self.conv2, self.conv3 = conv(64, 64, 1, rngs), conv(64, 192, 3, rngs)
-        self.blocks, width = nnx.List(), 192
+        self.conv2 = conv(64, 64, 1, rngs)
+        self.conv3 = conv(64, 192, 3, rngs)
+        self.blocks = nnx.List()
+        width = 192
         for widths in (block for stage in _INCEPTIONS for block in stage):
             self.blocks.append(Inception(width, widths, rngs))
             width = self.blocks[-1].outputs
         heads = (_AuxiliaryHead(self.blocks[after].outputs, n_classes, rngs) for after in (2, 5) if auxiliary)
         self.auxiliary = nnx.List(heads)
-        self.dropout, self.fc = nnx.Dropout(dropout, rngs=rngs), dense(width, n_classes, rngs, last=True)
+        self.dropout = nnx.Dropout(dropout, rngs=rngs)
+        self.fc = dense(width, n_classes, rngs, last=True)
 
     def _maps(self, x: Array) -> list[Array]:
         """Each inception block's output."""
@@ -131,7 +145,8 @@ class GoogLeNet(Architecture):
         for stage in _INCEPTIONS:
             x = max_pool(x, 3, 2, (0, 1))
             for _ in stage:
-                maps.append(x := self.blocks[len(maps)](x))
+                x = self.blocks[len(maps)](x)
+                maps.append(x)
         return maps
 
     def features(self, x: Array) -> Float[Array, "n 1024"]:

@@ -50,7 +50,8 @@ def _convolve(x: Array, kernel: Array, *, dimension_numbers: Any, **settings: An
     (batch, channel, *space), (outputs, inputs, *window), (new_batch, new_channel, *new_space) = (
         dimension_numbers
     )
-    last, middle = x.ndim - 1, range(1, x.ndim - 1)
+    last = x.ndim - 1
+    middle = range(1, x.ndim - 1)
     channels_last = (0, last, *middle)
     # Fused into a transposition, element-wise work reads its many inputs out of order.
     x, kernel = map(jax.lax.optimization_barrier, (x, kernel))

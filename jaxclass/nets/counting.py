@@ -27,9 +27,11 @@ def cost(module: Any, shape: tuple[int, ...] | None = None) -> Cost:
     """
     if not isinstance(module, nnx.Module):
         raise TypeError(f"cost() needs a built flax.nnx module, but got {module!r}")
-    if (shape := shape or getattr(module, "input_shape", None)) is None:
+    shape = shape or getattr(module, "input_shape", None)
+    if shape is None:
         raise ValueError(f"{type(module).__name__} has no input_shape; pass the shape of one row")
-    (learned, statistics), bones = arrays(module), skeleton(module)
+    learned, statistics = arrays(module)
+    bones = skeleton(module)
     program = jax.make_jaxpr(lambda values: bones.module(values)(jnp.zeros((1, *shape))))(
         learned | statistics
     )
@@ -39,12 +41,15 @@ def cost(module: Any, shape: tuple[int, ...] | None = None) -> Cost:
 def _multiply_adds(program: Any) -> int:
     total = 0
     for equation in program.eqns:
-        name, settings = equation.primitive.name, equation.params
+        name = equation.primitive.name
+        settings = equation.params
         if name == "dot_general":
-            left, summed = equation.invars[0].aval, settings["dimension_numbers"][0][0]
+            left = equation.invars[0].aval
+            summed = settings["dimension_numbers"][0][0]
             total += equation.outvars[0].aval.size * math.prod(left.shape[axis] for axis in summed)
         elif name == "conv_general_dilated":
-            kernel, outputs = equation.invars[1].aval, settings["dimension_numbers"].rhs_spec[0]
+            kernel = equation.invars[1].aval
+            outputs = settings["dimension_numbers"].rhs_spec[0]
             total += equation.outvars[0].aval.size * kernel.size // kernel.shape[outputs]
         total += settings.get("length", 1) * sum(map(_multiply_adds, core.jaxprs_in_params(settings)))
     return total

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxclass.core.folds import require_count
+from jaxclass.core.checks import require_count
 
 # The variance 2 / inputs of He and others (2015). Uniform draws compile far sooner than normal ones.
 _FOR_RELU = nnx.initializers.variance_scaling(2.0, "fan_in", "uniform")
@@ -36,7 +36,8 @@ class Architecture(nnx.Module):
 
     def images(self, x: Array, sides: tuple[int, ...] = ()) -> Float[Array, "n height width channels"]:
         """x as a batch of images, of one of these sides if any are given. Flat rows of the usual size do."""
-        x, channels = jnp.asarray(x), self.input_shape[2]
+        x = jnp.asarray(x)
+        channels = self.input_shape[2]
         if x.shape[1:] == (math.prod(self.input_shape),):
             x = x.reshape(len(x), *self.input_shape)
         x = x[..., None] if x.ndim == 3 and channels == 1 else x

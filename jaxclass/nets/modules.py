@@ -13,9 +13,10 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxclass.core import user_code
-from jaxclass.core.data import Data
-from jaxclass.core.model import Info, Tiling, call_traced, model, static
-from jaxclass.core.settings import number
+from jaxclass.core.checks import number
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.model import Info, Params, Traits, model, static
+from jaxclass.core.user_code import call_traced
 from jaxclass.core.views import as_array
 from jaxclass.functional import predictions
 from jaxclass.nets.convolutions import fast_on_cpu
@@ -132,9 +133,6 @@ class Net(Network):
     def _for_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return fast_on_cpu(function) if jax.default_backend() == "cpu" else function
 
-    def _tiling(self, data: Data) -> Tiling:
-        return Tiling(lanes=1, whole_fits=True)
-
 
 def net(
     module: Any,
@@ -208,13 +206,12 @@ class Frozen:
     values: Arrays = dataclasses.field(repr=False)
     preprocess: Callable[[Array], Array] | None = static()
 
-    draws_batches = True
-    precomputed = True
+    traits = Traits(draws_batches=True, precomputed=True)
 
     def fit(self, data: Data, key: Array) -> tuple[tuple[()], Info]:
         return (), Info()
 
-    def apply(self, params: Any, X: Any) -> Float[Array, "n features"]:
+    def apply(self, params: Params, X: Matrix) -> Float[Array, "n features"]:
         return in_batches(functools.partial(_features, self), X)
 
 

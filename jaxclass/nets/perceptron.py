@@ -11,9 +11,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from jaxclass.core.checks import one_of, stage_count
 from jaxclass.core.data import Data
-from jaxclass.core.model import Tiling, call_traced, model, static
-from jaxclass.core.settings import one_of, stage_count
+from jaxclass.core.model import Params, Tiling, model, static
+from jaxclass.core.user_code import call_traced
 from jaxclass.functional import predictions
 from jaxclass.nets.training import Network, training
 
@@ -47,7 +48,7 @@ class MLP(Network):
             for each, shape in zip(draws, shapes, strict=True)
         )
 
-    def _scores(self, params: Any, x: Array, key: Array | None) -> tuple[list[tuple[float, Array]], Any]:
+    def _scores(self, params: Params, x: Array, key: Array | None) -> tuple[list[tuple[float, Array]], Any]:
         dtype = jnp.bfloat16 if self.bfloat16 else x.dtype
         x, layers = jax.tree.map(lambda a: a.astype(dtype), (x.reshape(len(x), -1), params))
         s = _ACTIVATIONS[self.activation] if isinstance(self.activation, str) else self.activation

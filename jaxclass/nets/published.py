@@ -53,9 +53,12 @@ class Pretrained(nnx.Module):
     """
 
     def __init__(self, network: ResNet, settings: dict[str, Any]) -> None:
-        self.network, self.input_shape = network, (*settings["input_size"][1:], 3)
-        self.mean, self.std = tuple(settings["mean"]), tuple(settings["std"])
-        self._crop, self._interpolation = settings["crop_pct"], settings["interpolation"]
+        self.network = network
+        self.input_shape = (*settings["input_size"][1:], 3)
+        self.mean = tuple(settings["mean"])
+        self.std = tuple(settings["std"])
+        self._crop = settings["crop_pct"]
+        self._interpolation = settings["interpolation"]
 
     @property
     def resizing(self) -> dict[str, Any]:
@@ -147,10 +150,12 @@ def _resnet(weights: dict[str, Any], source: Any) -> ResNet:
     if depth is None or "fc.bias" not in weights:
         raise ValueError(f"{refusal}: its layers begin {', '.join(sorted(weights)[:3])}")
     empty = nnx.eval_shape(lambda: ResNet(depth, len(weights["fc.bias"]), 3, nnx.Rngs(0)))
-    values, (learned, statistics) = {}, arrays(empty)
+    values = {}
+    learned, statistics = arrays(empty)
     for path, wanted in (learned | statistics).items():
         layer, _, kind = path.rpartition(".")
-        if (name := f"{layer}.{_THEIR_NAMES.get(kind, kind)}") not in weights:
+        name = f"{layer}.{_THEIR_NAMES.get(kind, kind)}"
+        if name not in weights:
             raise ValueError(f"{refusal}: it lacks {name}")
         theirs = np.asarray(weights.pop(name), np.float32)
         ours = theirs.transpose(2, 3, 1, 0) if theirs.ndim == 4 else theirs.T

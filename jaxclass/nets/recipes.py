@@ -28,11 +28,13 @@ def rebuilt(recipe: dict[str, Any]) -> Skeleton:
     return skeleton(_abstract(recipe))
 
 
-def follows(original: Skeleton, recipe: dict[str, Any]) -> bool:
-    """Whether no layer was changed since it was built, apart from its mode."""
-    module = _abstract(recipe)
+def faithful_recipe(original: Skeleton) -> dict[str, Any] | None:
+    """That of a built-in network, unless a layer was changed since it was built, apart from its mode."""
+    if not original.recipe:
+        return None
+    module = _abstract(original.recipe)
     for set_mode in (lambda: None, module.eval, module.train):
         set_mode()
         if skeleton(module) == original:
-            return True
-    return False
+            return original.recipe
+    return None

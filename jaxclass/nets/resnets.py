@@ -22,21 +22,17 @@ class Block(nnx.Module):
     def __init__(
         self, inputs: int, width: int, stride: int, bottleneck: bool, project: bool, rngs: nnx.Rngs
     ) -> None:
-        self.outputs, self.stride, self.bottleneck = width * (4 if bottleneck else 1), stride, bottleneck
+        self.outputs = width * (4 if bottleneck else 1)
+        self.stride = stride
+        self.bottleneck = bottleneck
         first, second = ((1, 1), (3, stride)) if bottleneck else ((3, stride), (3, 1))
-        self.conv1, self.bn1 = (
-            conv(inputs, width, first[0], rngs, first[1], bias=False),
-            batch_norm(width, rngs),
-        )
-        self.conv2, self.bn2 = (
-            conv(width, width, second[0], rngs, second[1], bias=False),
-            batch_norm(width, rngs),
-        )
+        self.conv1 = conv(inputs, width, first[0], rngs, first[1], bias=False)
+        self.bn1 = batch_norm(width, rngs)
+        self.conv2 = conv(width, width, second[0], rngs, second[1], bias=False)
+        self.bn2 = batch_norm(width, rngs)
         if bottleneck:
-            self.conv3, self.bn3 = (
-                conv(width, self.outputs, 1, rngs, bias=False),
-                batch_norm(self.outputs, rngs),
-            )
+            self.conv3 = conv(width, self.outputs, 1, rngs, bias=False)
+            self.bn3 = batch_norm(self.outputs, rngs)
         self.downsample = nnx.List()
         if project and (stride > 1 or inputs != self.outputs):
             self.downsample.append(conv(inputs, self.outputs, 1, rngs, stride, bias=False))
@@ -55,11 +51,14 @@ class Block(nnx.Module):
 
 class ResNet(Architecture):
     def __init__(self, depth: int, n_classes: int, channels: int, rngs: nnx.Rngs) -> None:
-        self._builder, self.small = f"resnet{depth}", depth not in DEPTHS
+        self._builder = f"resnet{depth}"
+        self.small = depth not in DEPTHS
         counts, bottleneck = DEPTHS.get(depth, (((depth - 2) // 6,) * 3, False))
         side, base, size, stride = (32, 16, 3, 1) if self.small else (224, 64, 7, 2)
-        self.input_shape, self.stages = (side, side, channels), len(counts)
-        self.conv1, self.bn1 = conv(channels, base, size, rngs, stride, bias=False), batch_norm(base, rngs)
+        self.input_shape = (side, side, channels)
+        self.stages = len(counts)
+        self.conv1 = conv(channels, base, size, rngs, stride, bias=False)
+        self.bn1 = batch_norm(base, rngs)
         width = base
         for stage, count in enumerate(counts):
             blocks = nnx.List()

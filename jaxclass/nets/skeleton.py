@@ -33,18 +33,13 @@ class Skeleton:
     streams: tuple[tuple[str, Any], ...]  # The shape and type of each random key and counter.
     recipe: Any = dataclasses.field(default=None, compare=False)  # Of a built-in network.
 
-    def faithful_recipe(self) -> Any:
-        """The recipe, unless the module is no longer what that builds."""
-        from jaxclass.nets.recipes import follows
-
-        return self.recipe if self.recipe and follows(self, self.recipe) else None
-
     def __repr__(self) -> str:
         return self.name
 
     def module(self, values: Arrays, key: Array | None = None) -> Any:
         """A new module of these arrays. With a key it is in training mode, and its streams come from that."""
-        source, fresh = jax.random.key(0) if key is None else key, {}
+        source = jax.random.key(0) if key is None else key
+        fresh = {}
         for index, (path, (shape, dtype)) in enumerate(self.streams):
             if jnp.issubdtype(dtype, jax.dtypes.prng_key):
                 fresh[path] = jax.random.split(jax.random.fold_in(source, index), shape)

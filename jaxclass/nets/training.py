@@ -12,22 +12,23 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data, require_one_label
-from jaxclass.core.model import Info, call_traced, most, path, stages, static
+from jaxclass.core.checks import number, stage_count
+from jaxclass.core.data import Data, Matrix, require_one_label
+from jaxclass.core.model import Info, Params, Tiling, Traits, path, stages, static
 from jaxclass.core.rows import loop_over, on_rows
-from jaxclass.core.settings import number, stage_count
-from jaxclass.core.user_code import is_users, watch
+from jaxclass.core.stages import Count
+from jaxclass.core.user_code import call_traced, is_users, watch
 from jaxclass.core.views import as_array
 from jaxclass.functional import losses, penalties
 from jaxclass.nets.batches import draws
 
 _DIVERGED = 20  # Times the first loss.
 _NOISE = 0.1  # The share by which minibatches may keep a loss above its optimum.
-_BLOCK_ENTRIES = 2**20
+_BLOCK_ENTRIES = 2**20  # Of X in one prediction: 4 MB of float32.
 
 
 class _State(NamedTuple):
-    params: Any
+    params: Params
     optimizer: Any
     loss: Array  # Summed over this epoch's steps.
     first_loss: Array
@@ -39,7 +40,7 @@ class Network:
 
     learning_rate: Any
     l2: ArrayLike = path()
-    epochs: Any = stages()
+    epochs: Count = stages()
     batch: int = static()
     seed: Any
     optimizer: Any = static()
@@ -48,21 +49,24 @@ class Network:
     augment: Callable[[Array, Array], Array] | None = static()
     bfloat16: bool = static()
 
-    random = True
-    draws_batches = True
+    def traits(self) -> Traits:
+        return Traits(random=True, draws_batches=True, seeds=(self.seed,), tiling=self._tiling)
+
+    def _tiling(self, data: Data) -> Tiling:
+        return Tiling(lanes=1, whole_fits=True)
 
     def _start(self, x: Array, n_classes: int, key: Array) -> Any:
         """Parameters, for batches like x."""
         raise NotImplementedError
 
-    def _scores(self, params: Any, x: Array, key: Array | None) -> tuple[list[tuple[float, Array]], Any]:
+    def _scores(self, params: Params, x: Array, key: Array | None) -> tuple[list[tuple[float, Array]], Any]:
         """Each head's share of the loss and its scores; and new parameters. A key means training."""
         raise NotImplementedError
 
-    def _learned(self, params: Any) -> Any:
+    def _learned(self, params: Params) -> Any:
         return params
 
-    def _with_learned(self, params: Any, learned: Any) -> Any:
+    def _with_learned(self, params: Params, learned: Any) -> Any:
         return learned
 
     def _for_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,12 +89,15 @@ class Network:
         """Without the settings that a step does not read, so that lanes which differ in them share it."""
         return dataclasses.replace(self, epochs=None, seed=None)
 
-    def fit(self, data: Data, key: Array) -> tuple[Any, Info]:
+    def fit(self, data: Data, key: Array) -> tuple[Params, Info]:
         require_one_label(data, "a network")
         X, y = jax.tree.map(jnp.asarray, (data.X, data.y))
-        keys = jax.random.split(jax.random.fold_in(key, self.seed), 2 + most(self, "epochs"))
-        recipe, size, count = self._recipe(), min(self.batch, len(y)), jnp.sum(data.weight > 0)
-        steps, for_steps = -(-count // size), keys[1]
+        keys = jax.random.split(jax.random.fold_in(key, self.seed), 2 + self.epochs.most)
+        recipe = self._recipe()
+        size = min(self.batch, len(y))
+        count = jnp.sum(data.weight > 0)
+        steps = -(-count // size)
+        for_steps = keys[1]
         # With fewer rows than a batch, the repeats that fill it are left out of the loss.
         share = (jnp.arange(size) < count) / jnp.minimum(size, count)
 
@@ -105,18 +112,22 @@ class Network:
 
             state = loop_over(X, steps, step, state._replace(loss=jnp.zeros_like(state.loss)))
             diverged |= _blown_up(state, steps, data.n_classes)
-            return state, diverged, _choose(number < self.epochs, (state.params, state.loss, diverged), kept)
+            return (
+                state,
+                diverged,
+                _choose(number < self.epochs.count, (state.params, state.loss, diverged), kept),
+            )
 
         state = _begin(recipe, X[jnp.zeros(size, int)], data.n_classes, keys[0])
         start = state, jnp.array(False), (state.params, state.loss, jnp.array(False))
-        params, loss, diverged = loop_over(X, most(self, "epochs"), epoch, start)[2]
+        params, loss, diverged = loop_over(X, self.epochs.most, epoch, start)[2]
         objective = loss / steps
         converged = ~diverged & beats_class_shares(objective, data)
         return params, Info(
-            converged, diverged, iterations=self.epochs * steps, objective=objective, diverged=diverged
+            converged, diverged, iterations=self.epochs.count * steps, objective=objective, diverged=diverged
         )
 
-    def apply(self, params: Any, X: Any) -> Float[Array, "n classes"]:
+    def apply(self, params: Params, X: Matrix) -> Float[Array, "n classes"]:
         return in_batches(lambda rows: _predict(self._recipe(), params, rows), X)
 
 
@@ -135,10 +146,11 @@ def beats_class_shares(loss: Array, data: Data) -> Array:
     """Whether a log-loss is no worse than that of always giving the classes' shares, but for noise."""
     totals = data.class_totals()
     entropy = jnp.sum(jax.scipy.special.entr(totals / totals.sum()))
-    return (loss <= (1 + _NOISE) * entropy) | (entropy == 0)
+    # Predictions drop a class that has no rows, but the loss pays for its share, and so says nothing.
+    return (loss <= (1 + _NOISE) * entropy) | jnp.any(totals == 0)
 
 
-def in_batches(function: Callable[[Any], Array], X: Any) -> Array:
+def in_batches(function: Callable[[Any], Array], X: Matrix) -> Array:
     """`function(X)`, a few megabytes of rows at a time."""
     return on_rows(function, X, max(_BLOCK_ENTRIES // math.prod(X.shape[1:]), 8))
 
@@ -160,7 +172,8 @@ def _descend(
     network: Network, state: _State, rows: Any, y: Array, share: Array, key: Array, clock: Array, steps: Array
 ) -> _State:
     for_inputs, for_dropout = jax.random.split(jax.random.fold_in(key, clock))
-    x, learned = network._inputs(rows, for_inputs), network._learned(state.params)
+    x = network._inputs(rows, for_inputs)
+    learned = network._learned(state.params)
 
     def objective(learned: Any) -> tuple[Any, tuple[Array, Any]]:
         heads, params = network._scores(network._with_learned(state.params, learned), x, for_dropout)
@@ -193,9 +206,11 @@ def _choose(first: Array, one: Any, other: Any) -> Any:
 
 
 @jax.jit
-def _predict(network: Network, params: Any, rows: Any) -> Array:
-    def scores(network: Network, params: Any, rows: Any) -> Array:
-        return network._scores(params, network._inputs(rows, None), None)[0][0][1]
+def _predict(network: Network, params: Params, rows: Any) -> Array:
+    def scores(network: Network, params: Params, rows: Any) -> Array:
+        heads, _ = network._scores(params, network._inputs(rows, None), None)
+        _, main = heads[0]
+        return main
 
     return network._for_device(scores)(network, params, rows)
 

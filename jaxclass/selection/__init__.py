@@ -1,1 +1,1 @@
-"""Grids of candidates, and the engine that runs their folds as lanes."""
+"""Scoring candidates, choosing among them, and resampling that choice."""

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxclass.selection.compiling import host_program
+from jaxclass.engine.programs import host_program
 from jaxclass.selection.influence import pseudo_values
 from jaxclass.selection.scoring import METRICS, Metric
 
-_BLOCK_ENTRIES = 2**22
+_BLOCK_ENTRIES = 2**22  # Of the counts of resamples that are held at a time: 32 MB.
 # More are merged at random into so many. Sums of independent units are independent too, and this many give
 # an interval's width to 2%.
 _MOST_UNITS = 2000

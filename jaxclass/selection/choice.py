@@ -4,12 +4,13 @@
 """
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxclass.core.model import Model, leaf_roles
+from jaxclass.core.model import Model, Traits, leaf_roles
 
 RULES = ("best", "one_se")
 
@@ -36,13 +37,9 @@ def simplicity(models: Sequence[Model]) -> Simplicity:
 
 
 def _elastic_net(model: Model) -> tuple[float, float]:
-    """The sums of the penalties named `l1` and `l2`."""
-    totals = {"l1": 0.0, "l2": 0.0}
-    for path, leaf in jax.tree.leaves_with_path(model):
-        name = getattr(path[-1], "name", None)
-        if name in totals:
-            totals[name] += float(np.mean(leaf))
-    return totals["l1"], totals["l2"]
+    """The sums of its L1 penalties, and of the L2 penalties beside them."""
+    pairs = Traits.of(model).elastic_net
+    return sum(float(np.mean(l1)) for l1, _ in pairs), sum(float(np.mean(l2)) for _, l2 in pairs)
 
 
 def _strength(model: Model) -> tuple[tuple[str, ...], tuple[float, ...]]:
@@ -55,7 +52,7 @@ def _strength(model: Model) -> tuple[tuple[str, ...], tuple[float, ...]]:
     return tuple(role for role, _ in pairs), tuple(values)
 
 
-def beats(loss: Any, other: Any, xp: Any = np) -> Any:
+def beats(loss: Any, other: Any, xp: ModuleType = np) -> Any:
     """Whether `loss` is lower than `other` by more than rounding."""
     return (loss < other) & ~xp.isclose(loss, other, rtol=5e-7, atol=0)
 
@@ -69,7 +66,7 @@ def standard_error(losses: np.ndarray, repeats: int) -> np.ndarray:
         return losses.std(-1, ddof=1) / np.sqrt(folds / repeats)
 
 
-def over_measured_folds(losses: Any, xp: Any = np) -> tuple[Any, Any]:
+def over_measured_folds(losses: Any, xp: ModuleType = np) -> tuple[Any, Any]:
     """The mean and standard error of `[..., candidates, folds]`, skipping folds that are NaN for all."""
     measured = ~xp.isnan(losses).all(-2, keepdims=True)
     count = measured.sum(-1)
@@ -79,7 +76,7 @@ def over_measured_folds(losses: Any, xp: Any = np) -> tuple[Any, Any]:
         return mean, xp.sqrt(squares / (count - 1) / count)
 
 
-def pick(means: Any, margins: Any, simple: Simplicity, xp: Any = np) -> Any:
+def pick(means: Any, margins: Any, simple: Simplicity, xp: ModuleType = np) -> Any:
     """The simplest candidate whose mean is within the lowest one's margin. Both are `[..., candidates]`.
 
     Beside an `l1`, a larger `l2` keeps more features. So the margin admits no candidate whose penalty is
@@ -117,3 +114,19 @@ def margins(losses: np.ndarray, rule: str, repeats: int) -> Any:
 def choose(losses: np.ndarray, simple: Simplicity, rule: str, repeats: int) -> int:
     """The winner, from `[candidates, folds]`."""
     return int(pick(losses.mean(1), margins(losses, rule, repeats), simple))
+
+
+def choose_for_each(
+    losses: np.ndarray, eligible: np.ndarray, simple: Simplicity, rule: str, repeats: int, joint: int
+) -> np.ndarray:
+    """Each target's winner, from `[candidates, folds, targets]`.
+
+    Folds that cannot measure a target are skipped for it. If none can, it takes the joint winner.
+    """
+    winners = np.full(losses.shape[2], joint)
+    for target, each in enumerate(np.moveaxis(losses, 2, 0)):
+        measured = ~np.isnan(each[eligible]).any(0)
+        if measured.any():
+            usable = np.where(eligible[:, None], each[:, measured], np.nan)
+            winners[target] = choose(usable, simple, rule, repeats)
+    return winners

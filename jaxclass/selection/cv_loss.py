@@ -8,11 +8,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxclass.core.data import Data
+from jaxclass.core.fitting import fit_fold
 from jaxclass.core.folds import Folds, with_time_of
 from jaxclass.core.model import Info, Model, require_model
 from jaxclass.core.user_code import as_it_is_now
 from jaxclass.functional.metrics import log_loss
-from jaxclass.selection.programs import class_scores, fit_checked, score_shape
 
 
 def cv_loss(model: Model, data: Data, folds: Folds, seed: ArrayLike = 0, *, with_info: bool = False) -> Any:
@@ -40,11 +40,9 @@ def cv_loss(model: Model, data: Data, folds: Folds, seed: ArrayLike = 0, *, with
 @jax.jit
 def _cv_loss(model: Model, data: Data, folds: Folds, seed: Array) -> tuple[Array, Info]:
     def one_fold(fold: Array) -> tuple[Array, Info]:
-        training = data.restricted_to(folds.training(fold))
-        params, info = fit_checked(model, training, jax.random.fold_in(jax.random.key(seed), fold))
-        scores = class_scores(model, params, data.X, score_shape(data), training.class_totals() > 0)
-        loss = log_loss(scores, data.y, data.user_weight * folds.held_out(fold))
-        return loss * jnp.where(info.failed, jnp.nan, 1), info
+        fitted = fit_fold(model, data, folds, fold, jax.random.key(seed))
+        loss = log_loss(fitted.scores(), data.y, data.user_weight * folds.held_out(fold))
+        return loss * jnp.where(fitted.info.failed, jnp.nan, 1), fitted.info  # So its gradient is NaN too.
 
     losses, info = jax.vmap(one_fold)(jnp.arange(len(folds)))
     return losses.mean(), info

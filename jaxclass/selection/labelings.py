@@ -1,33 +1,45 @@
 """One model fitted to many labelings of the same rows, as lanes, when only its scores are wanted."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from jaxclass.core.chain import Chain
-from jaxclass.core.data import Data, weigh_classes
-from jaxclass.core.model import Info, Model, Tiling, all_models, is_model, model, static
+from jaxclass.core.data import Data, Matrix, weigh_classes
+from jaxclass.core.fitting import class_scores, fit_checked, map_labels, sparing_vmap
+from jaxclass.core.folds import Folds
+from jaxclass.core.model import (
+    Info,
+    Model,
+    Params,
+    Tiling,
+    Traits,
+    inner_models,
+    model,
+    static,
+    with_inner_models,
+)
 from jaxclass.core.views import as_array, as_view, is_sparse, multiply
-from jaxclass.selection.families import Family
-from jaxclass.selection.held_out import held_out
-from jaxclass.selection.job import Job
-from jaxclass.selection.pooling import at_one_level, fold_levels
-from jaxclass.selection.programs import class_scores, fit_checked
-from jaxclass.selection.retries import with_retries
-from jaxclass.selection.scoring import Metric, measure
-from jaxclass.selection.sharing import sparing_vmap
-from jaxclass.selection.threads import in_threads
-from jaxclass.selection.tiles import Tiles, tile_outcomes
+from jaxclass.engine.grid import Family
+from jaxclass.engine.levels import at_one_level
+from jaxclass.engine.resources import Resources
+from jaxclass.engine.running import Outcome, Tiles, in_threads, plan_family, run_family
+from jaxclass.engine.task import Rewrite, Task
+from jaxclass.engine.tiles import MAX_FOLDS
+from jaxclass.selection.scoring import Criterion, measure
 from jaxclass.selection.tuned import Tuned
+from jaxclass.solvers import span
+from jaxclass.solvers.problem import is_wide
 
-_MOST_BLUR = 2e-4  # Of a feature's size. A log-loss changes by no larger a share than its margin does.
-_TILE_ENTRIES = 2**17  # Of the margins of all lanes.
+_TILE_ENTRIES = 2**17  # Of the margins of all lanes, on a CPU, where more would leave its cache.
+_ACCELERATOR_ENTRIES = 2**23  # 32 MB of them.
+_LEAST_LANES = 25  # For wide matrix products.
 
 
 @model
@@ -39,32 +51,31 @@ class InSpan:
 
     base: Model
 
-    def fit(self, data: Data, key: Array, start: Any = None) -> tuple[tuple[Any, Any], Info]:
+    def traits(self) -> Traits:
+        base = Traits.of(self.base)
+        return Traits.around(base, takes_start=base.takes_start)
+
+    def fit(self, data: Data, key: Array, start: Params = None) -> tuple[tuple[Any, Params], Info]:
         rotation = None
         blurred = False
         view = as_view(data.X)
-        if not is_sparse(view) and view.shape[1] >= 2 * len(view):
-            basis, triangle = jnp.linalg.qr((view.base * view.scale).T)
-            blurred = _is_blurred(view.base * view.scale, data.weight)
-            rotation, data = (basis, view.shift), data.replace(X=triangle.T)
+        if not is_sparse(view) and is_wide(view):
+            scaled = view.base * view.scale
+            basis, coordinates = span.of_rows(scaled)
+            blurred = span.is_blurred(scaled, data.weight)
+            rotation = basis, view.shift
+            data = data.replace(X=coordinates)
         params, info = fit_checked(self.base, data, key, None if start is None else start[1])
         converged = jnp.where(blurred, False, info.converged)
         imprecise = jnp.logical_or(info.imprecise, blurred)
         return (rotation, params), dataclasses.replace(info, converged=converged, imprecise=imprecise)
 
-    def apply(self, params: tuple[Any, Any], X: Any) -> Array:
+    def apply(self, params: tuple[Any, Params], X: Matrix) -> Array:
         rotation, fitted = params
         if rotation is not None:
-            X = multiply(as_array(as_view(X) - rotation[1]), rotation[0])
+            basis, origin = rotation
+            X = multiply(as_array(as_view(X) - origin), basis)
         return self.base.apply(fitted, X)
-
-
-def _is_blurred(X: Float[Array, "n d"], weight: Float[Array, " n"]) -> Array:
-    """A rotation spreads each row's rounding error over all features, so a huge one drowns the usual ones."""
-    squares = jnp.where(weight[:, None] > 0, X**2, 0)
-    columns = jnp.sqrt(squares.sum(0) / jnp.sum(weight > 0))
-    usual = jnp.exp(jnp.mean(jnp.log(columns), where=columns > 0))
-    return jnp.finfo(X.dtype).eps * jnp.sqrt(squares.mean(1).max()) > _MOST_BLUR * usual
 
 
 @model
@@ -74,100 +85,118 @@ class EachLabeling:
     base: Model
     class_factors: Any
     balanced: bool = static()
-    count: int = static()
+    count: int = static(1)
 
-    def fit(self, data: Data, key: Array, start: Any = None) -> tuple[Any, Info]:
-        def one(y: Array, start: Any) -> tuple[Any, Info]:
-            alone = weigh_classes(data.replace(y=y), self.class_factors, self.balanced)
+    def traits(self) -> Traits:
+        base = Traits.of(self.base)
+        return Traits.around(base, takes_start=base.takes_start, tiling=lambda data: Tiling(lanes=1))
+
+    def fit(self, data: Data, key: Array, start: Params = None) -> tuple[Params, Info]:
+        def one(alone: Data, start: Params) -> tuple[Params, Info]:
+            alone = weigh_classes(alone, self.class_factors, self.balanced)
             params, info = fit_checked(self.base, alone, key, start)
             return (params, alone.class_totals() > 0), info
 
-        return sparing_vmap(one, self.count)(data.y.T, None if start is None else start[0])
+        return map_labels(one, data, None if start is None else start[0], sparing=True)
 
-    def apply(self, params: Any, X: Any) -> Float[Array, "n labelings classes"]:
-        def one(fitted: Any, present: Array) -> Array:
+    def apply(self, params: Params, X: Matrix) -> Float[Array, "n labelings classes"]:
+        def one(fitted: Params, present: Array) -> Array:
             return class_scores(self.base, fitted, X, present.shape, present)
 
         return sparing_vmap(one, self.count)(*params).swapaxes(0, 1)
 
-    def _tiling(self, data: Data) -> Tiling:
-        return Tiling(lanes=1)
+
+class ForLabelings(Rewrite):
+    """Fit each column of y, sharing the span of a wide X and the inner folds of `tuned` between them."""
+
+    def __init__(self, task: Task) -> None:
+        self._class_weight = task.class_factors, task.balanced
+
+    def model(self, model: Model) -> Model:
+        return EachLabeling(_sharing(model, True), *self._class_weight)
 
 
-def for_relabeling(tree: Any) -> Any:
-    """The model, made to share more between labelings: the span of a wide X, and `tuned`'s inner folds.
+def _sharing(model: Model, unread: bool) -> Model:
+    """`unread` says that no wrapper reads its parameters, which InSpan changes."""
+    traits = Traits.of(model)
+    if unread and traits.rotation_invariant:
+        return InSpan(model)
+    inner = [_sharing(each, unread and traits.only_applies) for each in inner_models(model)]
+    model = with_inner_models(model, inner)
+    return dataclasses.replace(model, stratified=False) if isinstance(model, Tuned) else model
 
-    `InSpan` has other parameters than its base, so it goes only into wrappers that never read them. Those
-    say so with `_only_applies = True`.
-    """
 
-    def convert(node: Any, spanned: bool) -> Any:
-        if not is_model(node):
-            return node
-        if spanned and getattr(node, "_turns_with_X", False):
-            return InSpan(node)
-        spanned &= isinstance(node, Chain) or getattr(node, "_only_applies", False)
-        inner = jax.tree.map(
-            lambda each: convert(each, spanned),
-            node,
-            is_leaf=lambda each: each is not node and is_model(each),
-        )
-        return dataclasses.replace(inner, stratified=False) if isinstance(inner, Tuned) else inner
+class Swept(NamedTuple):
+    """Some candidates on some labelings."""
 
-    return convert(tree, True)
+    candidates: Int[np.ndarray, " candidates"]
+    labelings: Int[np.ndarray, " labelings"]
+    values: Float[np.ndarray, "candidates folds labelings"]  # Of the metric.
+    info: Info  # In the same shape.
 
 
 def sweep(
-    job: Job, family: Family, labelings: np.ndarray, metric: Metric, pooled: bool
-) -> Iterator[tuple[slice, int, np.ndarray, Info]]:
-    """Some rows of `labelings`, a candidate, and its metric and Info `[folds, those labelings]`.
+    task: Task,
+    resources: Resources,
+    family: Family,
+    labelings: np.ndarray,
+    wanted: np.ndarray,
+    criterion: Criterion,
+) -> Iterator[Swept]:
+    """Cross-validate a family of EachLabeling on the `wanted` rows of `labelings`, a few at a time.
 
-    The family's models are EachLabeling, and `metric` gives a value for each column of y.
+    The criterion's metric gives a value for each column of y.
     """
-    size = _together(job, family, len(labelings))
+    pooled = criterion.pools(task.held_out)
 
-    def part_from(first: int) -> Job:
-        y = labelings[np.minimum(np.arange(first, first + size), len(labelings) - 1)].T.astype(np.int32)
-        data = job.data.replace(y=jax.device_put(y))
-        return dataclasses.replace(job, data=data, held_out=held_out(data, job.folds), strict=size > 1)
+    def plan(numbers: np.ndarray, size: int) -> Tiles:
+        y = labelings[np.pad(numbers, (0, size - len(numbers)), mode="edge")].T.astype(np.int32)
+        part = task.replace(data=task.data.replace(y=jax.device_put(y)))
+        return plan_family(
+            part,
+            dataclasses.replace(resources, strict=resources.strict or size > 1),
+            _with_count(family, size),
+        )
 
-    def run(first: int) -> list[tuple[slice, int, np.ndarray, Info]]:
-        part = part_from(first)
-        real = min(size, len(labelings) - first)
-        results = []
-        for outcome in with_retries(tile_outcomes, part, _with_count(family, size)):
-            candidate, _, info, scores = outcome
-            if pooled and metric.ranks:
-                model = _with_count(family, size).model(candidate)
-                scores = at_one_level(scores, fold_levels(part, model, outcome))
-            values = measure([metric], scores, part.held_out, pooled)[0][:, :real]
-            info = jax.tree.map(lambda leaf, to=values.shape: np.broadcast_to(leaf[:, :real], to), info)
-            results.append((slice(first, first + real), candidate, values, info))
-        return results
+    def measured(tiles: Tiles, real: int, outcome: Outcome) -> tuple[np.ndarray, Info]:
+        scores = outcome.scores
+        if pooled and criterion.metric.ranks:
+            scores = at_one_level(
+                scores, tiles.levels(tiles.task, tiles.family.model(outcome.candidate), outcome)
+            )
+        (values,) = measure([criterion.metric], scores, tiles.task.held_out, pooled)[..., :real]
+        return values, jax.tree.map(lambda leaf: np.broadcast_to(leaf[:, :real], values.shape), outcome.info)
 
+    def run(numbers: np.ndarray) -> Swept:
+        tiles = plan(numbers, size)
+        results = {outcome.candidate: measured(tiles, len(numbers), outcome) for outcome in run_family(tiles)}
+        values, info = jax.tree.map(lambda *each: np.stack(each), *results.values())
+        return Swept(np.array(list(results)), numbers, values, info)
+
+    size = _together(task, family, len(wanted))
     while True:
         try:
-            with part_from(0).in_float64_if(job.needs_float64) as part:
-                workers = Tiles(part, _with_count(family, size)).side_by_side()
+            workers = plan(wanted[:size], size).side_by_side()
             break
         except MemoryError:
             if size == 1:
                 raise
             size = max(size // 4, 1)
-    for results in in_threads(run, ((first,) for first in range(0, len(labelings), size)), workers):
-        yield from results
+    parts = (wanted[first : first + size] for first in range(0, len(wanted), size))
+    return in_threads((functools.partial(run, numbers) for numbers in parts), workers)
 
 
-def _together(job: Job, family: Family, total: int) -> int:
+def _together(task: Task, family: Family, total: int) -> int:
     """Enough labelings to make small problems worth a call, and large ones' products wide."""
-    first = family.model(family.runs[0][0])
-    inner = (each.count or len(each.folds or ()) for each in all_models(first) if isinstance(each, Tuned))
-    lanes = min(len(job.folds), 256) * math.prod(inner) * (job.data.n_classes - 1)
-    room = _TILE_ENTRIES * (1 if jax.default_backend() == "cpu" else 64)
-    most = max(room // (lanes * len(job.data.y)), 25 // lanes, 1)
-    return -(-total // -(-total // most))
+    inner = Traits.of(family.model(family.first)).inner_folds
+    inner_fits = math.prod(len(folds) if isinstance(folds, Folds) else folds for folds in inner)
+    lanes = min(len(task.folds), MAX_FOLDS) * inner_fits * (task.data.n_classes - 1)
+    room = _TILE_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    most = max(room // (lanes * len(task.data.y)), _LEAST_LANES // lanes, 1)
+    return math.ceil(total / math.ceil(total / most))
 
 
 def _with_count(family: Family, count: int) -> Family:
-    structure = jax.tree.structure(dataclasses.replace(family.model(family.runs[0][0]), count=count))
+    first: Any = family.model(family.first)
+    structure = jax.tree.structure(dataclasses.replace(first, count=count))
     return dataclasses.replace(family, layout=dataclasses.replace(family.layout, structure=structure))

@@ -1,4 +1,4 @@
-"""Metrics by name, and their values over the folds of one candidate."""
+"""Metrics by name, the criterion that a search goes by, and a metric's values over one candidate's folds."""
 
 import functools
 from collections.abc import Callable
@@ -9,11 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxclass.core.data import Data
+from jaxclass.core.fitting import FoldFit
+from jaxclass.core.folds import Folds
+from jaxclass.core.model import Info, Model, Params
 from jaxclass.core.user_code import watch
+from jaxclass.core.wording import label
+from jaxclass.engine.grid import Family
+from jaxclass.engine.programs import compile_aside, host_program
+from jaxclass.engine.task import HeldOut, Task
 from jaxclass.functional import metrics
-from jaxclass.selection.compiling import compile_aside, host_program
+from jaxclass.selection.choice import RULES
 from jaxclass.selection.directions import Directed
-from jaxclass.selection.held_out import HeldOut
 from jaxclass.selection.probes import probe
 
 
@@ -40,6 +47,63 @@ METRICS = {
         Metric("macro_f1", metrics.macro_f1, -1, True),
     )
 }
+
+
+class Criterion(NamedTuple):
+    """How to choose, as `cross_validate` describes it."""
+
+    metric: Metric
+    rule: str = "best"
+    pooled: bool | None = None
+    per_target: bool = False
+
+    def pools(self, table: HeldOut, metric: Metric | None = None) -> bool:
+        """Left unsaid, a metric is pooled when one row cannot give it and each fold holds out one row."""
+        if self.pooled is not None:
+            return bool(self.pooled)
+        metric = metric or self.metric
+        return (metric.needs_every_class or metric.ranks) and bool(
+            table.sizes(table.scored_counts).max() == 1
+        )
+
+
+def read_criterion(
+    task: Task, metric: Any, rule: str = "best", pooled: bool | None = None, per_target: bool = False
+) -> Criterion:
+    """Refuse what these folds cannot measure, before anything is fitted."""
+    if not isinstance(metric, Metric):
+        metric = as_metric(metric, task.data.score_shape)
+    if rule not in RULES:
+        raise ValueError(f'rule must be "best" or "one_se", but is {rule!r}')
+    if per_target and task.targets is None:
+        raise ValueError("per_target=True needs a matrix of labels")
+    criterion = Criterion(metric, rule, pooled, per_target)
+    table = task.held_out
+    pools = criterion.pools(table)
+    _require_defined(metric, table, pools, task.classes)
+    if rule == "one_se" and (table.repeats if pools else len(task.folds)) < 2:
+        raise ValueError('rule="one_se" needs the spread of several scores, but these folds give only one')
+    return criterion
+
+
+def _require_defined(metric: Metric, table: HeldOut, pooled: bool, classes: np.ndarray) -> None:
+    if not metric.needs_every_class or table.y.ndim == 3:  # Targets that a fold cannot measure are skipped.
+        return
+    repeats = np.unique(table.repeat)
+    totals = np.stack([table.scored_counts[table.repeat == repeat].sum(0) for repeat in repeats])
+    counts = totals[np.searchsorted(repeats, table.repeat)] if pooled else table.scored_counts
+    rows = (table.scored_counts + table.training_counts).max(0)
+    lacking = (counts == 0) & (rows > 0)
+    if not lacking.any():
+        return
+    rarest = min(np.flatnonzero(lacking.any(0)), key=lambda number: rows[number])
+    fewer_would_do = 2 <= rows[rarest] < len(counts) / len(repeats)
+    remedy = f"at most {rows[rarest]} folds" if fewer_would_do else "other folds"
+    remedy += "" if pooled else ", or pass pooled=True to score all held-out rows together"
+    raise ValueError(
+        f"{metric.name} needs every class in every fold, but fold {np.argmax(lacking[:, rarest])} holds out "
+        f"none of the {rows[rarest]} rows of class {label(classes, rarest)}; use {remedy}"
+    )
 
 
 def as_metric(metric: Any, shape: tuple[int, ...]) -> Metric:
@@ -122,7 +186,8 @@ def prepare_to_measure(chosen: list[Metric], table: HeldOut) -> None:
 
 def measure(chosen: list[Metric], scores: np.ndarray, table: HeldOut, pooled: bool) -> np.ndarray:
     """`[metrics, folds]`. A pooled value is taken over a whole repeat, and stands for each of its folds."""
-    functions, arrays = tuple(metric.function for metric in chosen), (scores, table.y, table.weight)
+    functions = tuple(metric.function for metric in chosen)
+    arrays = (scores, table.y, table.weight)
     if not pooled:
         return np.array(_measure(*arrays, functions), float)
     repeats = np.unique(table.repeat)
@@ -136,3 +201,21 @@ def unusable(scores: np.ndarray, table: HeldOut) -> np.ndarray:
     if np.isfinite(scores).all():
         return np.zeros(len(scores), bool)
     return (~np.isfinite(scores.max(-1)).reshape(*table.rows.shape, -1).all(-1) & (table.weight > 0)).any(-1)
+
+
+@host_program("function")
+def training_score(
+    shared: tuple[Data, Folds], model: Model, params: Params, fold: Array, function: Callable[..., Array]
+) -> Array:
+    """A metric of one lane on its own training rows."""
+    data, folds = shared
+    fitted = FoldFit(model, params, Info(), data.restricted_to(folds.training(fold)))
+    return measure_one(function, fitted.scores(), data.y, fitted.training.user_weight)
+
+
+def require_choosable(criterion: Criterion, families: list[Family]) -> None:
+    if criterion.per_target and len(families) > 1:
+        raise ValueError(
+            "per_target=True needs candidates of one shape, so they cannot differ in their model or in a "
+            "static setting, such as a kernel, a number of components or the depth of an ensemble's trees"
+        )

@@ -9,23 +9,33 @@ curvature, both where the lane stands and well beyond its next step. Where curva
 there is no factor, it takes the duality gap.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float
 
+from jaxclass.core.data import Matrix
 from jaxclass.solvers import preconditioner
-from jaxclass.solvers.batch import Batch, batch, dot, each
 from jaxclass.solvers.duality import balanced, duality_gap, proven_tolerance
-from jaxclass.solvers.line_search import Point, line_search
-from jaxclass.solvers.problem import VANISHED, ModelLoss, Problem, Solution, project
+from jaxclass.solvers.problem import VANISHED, Batch, ModelLoss, Problem, Solution, batch, dot, each, project
 
 _FIRST_ROUND = 10  # Iterations. Each later round may take as many as all before it.
 _SHORTEST = 1e-5  # A shorter step shows that curvature has far outgrown the preconditioner.
 _AIM = 0.625  # Of the proven tolerance, as the last step may still raise the gradient.
 _LOOK_AHEAD = 8  # Newton steps. A factor that is still fresh may be this many times too stiff.
 _MOST_REFUTED = 40  # Estimates, after which a lane gives up. An outlier's margin gains 1 or more with each.
+
+_FLAT = 0.15  # A step is good once the slope has fallen to this share of the first.
+_MAX_TRIALS = 30  # Each may grow a step tenfold, so they span most of float32's range.
+
+
+class Point(NamedTuple):
+    step: Float[Array, " lanes"]
+    value: Float[Array, " lanes"]
+    slope: Float[Array, " lanes"]
+    residual: Array  # The loss's gradient in the margins, which the next iteration needs.
 
 
 class _Descent(NamedTuple):
@@ -48,10 +58,11 @@ class _Rounds(NamedTuple):
     refuted: Array  # How often a lane's estimate was not confirmed.
 
 
-def minimize_lanes(loss: ModelLoss, X: Any, problem: Problem, start: Solution) -> Solution:
+def minimize_lanes(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution) -> Solution:
     """Solve every lane of `problem` over the one X."""
     lanes = batch(loss, X, problem)
-    at_zero, theta = lanes.risk_at_zero(), project(start.theta * lanes.scale, problem.free)
+    at_zero = lanes.risk_at_zero()
+    theta = project(start.theta * lanes.scale, problem.free)
     everyone = jnp.ones_like(start.converged)
     solution = jax.lax.while_loop(
         lambda state: state.active.any(),
@@ -68,7 +79,8 @@ def _round(loss: ModelLoss, lanes: Batch, at_zero: Array, state: _Rounds) -> _Ro
     # A guess that is worse than no guess, or not finite, is dropped.
     good_start = lanes.risk(z) + lanes.regularizer(before.theta) <= at_zero
     keep = each(good_start | (before.iterations > 0))
-    theta, z = jnp.where(keep, before.theta, 0), jnp.where(keep, z, 0)
+    theta = jnp.where(keep, before.theta, 0)
+    z = jnp.where(keep, z, 0)
 
     # Lanes that a mixture could not serve take turns to have the preconditioner made from their own rows.
     led = unserved.any()
@@ -76,7 +88,8 @@ def _round(loss: ModelLoss, lanes: Batch, at_zero: Array, state: _Rounds) -> _Ro
     members = jnp.where(led, leader, active)[:, None] & problem.free
     built = preconditioner.build(lanes, lanes.curvature(z), members)
     if built.trusted is None:
-        trusted, taking_part = jnp.ones_like(active), active
+        trusted = jnp.ones_like(active)
+        taking_part = active
     else:
         trusted = leader | jnp.all(built.trusted.T | ~problem.free, -1)
         taking_part = active & (trusted | ~led)
@@ -172,14 +185,17 @@ def descend(
         along = lanes.margins(direction)
 
         pull = lanes.penalty * state.theta - lanes.tilt
-        rise, bend = dot(pull, direction), dot(lanes.penalty * direction, direction)
+        rise = dot(pull, direction)
+        curvature = dot(lanes.penalty * direction, direction)
 
         def regularizer(step: Array) -> Array:
-            return state.regularizer + step * (rise + step * bend / 2)
+            return state.regularizer + step * (rise + step * curvature / 2)
 
         def evaluate(step: Array) -> Point:
             risk, residual = lanes.risk_and_residual(state.z + each(step) * along)
-            return Point(step, risk + regularizer(step), dot(residual, along) + rise + step * bend, residual)
+            return Point(
+                step, risk + regularizer(step), dot(residual, along) + rise + step * curvature, residual
+            )
 
         origin = state.point._replace(slope=jnp.where(usable, jnp.where(remember, carried, 0) - decrement, 0))
         point = line_search(evaluate, origin, state.point.step, usable)
@@ -189,7 +205,7 @@ def descend(
         steps = state.steps + state.running
         gap = decrement / 2 * jnp.maximum(point.step, 1) * jnp.maximum(steps.astype(z.dtype) / 4, 1)
         bound = built.most_gap(gradient, lanes.penalty)
-        gap = jnp.minimum(gap * built.doubt.max(0), jnp.maximum(gap, bound))
+        gap = jnp.minimum(gap * built.safety.max(0), jnp.maximum(gap, bound))
         close = state.running & (jnp.abs(gap) <= tolerance * jnp.abs(point.value))
         if most_gap is not None:
             close &= ~(bound > most_gap * jnp.abs(point.value))
@@ -210,10 +226,68 @@ def descend(
         )
 
     risk, residual = lanes.risk_and_residual(z)
-    one, nowhere, running = jnp.ones_like(risk), jnp.zeros_like(theta), allowed > 0
+    one = jnp.ones_like(risk)
+    nowhere = jnp.zeros_like(theta)
+    running = allowed > 0
     regularizer = lanes.regularizer(theta)
     point = Point(one, risk + regularizer, one, residual)
     start = _Descent(
-        theta, z, regularizer, point, nowhere, nowhere, one, 0 * allowed, running, jnp.zeros_like(running)
+        theta,
+        z,
+        regularizer,
+        point,
+        nowhere,
+        nowhere,
+        one,
+        jnp.zeros_like(allowed),
+        running,
+        jnp.zeros_like(running),
     )
     return jax.lax.while_loop(lambda state: state.running.any(), iterate, start)
+
+
+class _Search(NamedTuple):
+    point: Point
+    trial: Array
+    low: Array  # Rows of (step, slope): the longest step known to be too short,
+    high: Array  # and the shortest known to be too long.
+    done: Array
+    trials: Array
+
+
+def line_search(
+    evaluate: Callable[[Array], Point], origin: Point, guess: Array, running: Bool[Array, " lanes"]
+) -> Point:
+    """A point near the minimum along each lane's line; its step is 0 where none was found.
+
+    It steers by slopes, which stay accurate long after differences of float32 values are noise.
+    """
+    ceiling = origin.value + 100 * jnp.finfo(guess.dtype).eps * jnp.abs(origin.value)
+
+    def try_once(search: _Search) -> _Search:
+        point = evaluate(search.trial)
+        sound = (point.value <= ceiling) & jnp.isfinite(point.slope)
+        flat = sound & (jnp.abs(point.slope) <= -_FLAT * origin.slope)
+        done = search.done | flat | (search.trial == search.low[0])
+        short = sound & (point.slope < 0)
+        here = jnp.stack([point.step, point.slope])
+        low = jnp.where(short, here, search.low)
+        high = jnp.where(short, search.high, here)
+        give_up = (search.trials >= _MAX_TRIALS) | (low[0] >= 0.999 * high[0])
+        trial = jnp.where(give_up, low[0], _next_trial(low, high, origin.slope))
+        return _Search(point, jnp.where(done, search.trial, trial), low, high, done, search.trials + 1)
+
+    first = jnp.where(running & (origin.slope < 0), guess, 0)
+    low = jnp.stack([jnp.zeros_like(guess), origin.slope])
+    start = _Search(origin, first, low, jnp.full_like(low, jnp.inf), jnp.zeros_like(running), jnp.int32(0))
+    return jax.lax.while_loop(lambda search: ~search.done.all(), try_once, start).point
+
+
+def _next_trial(low: Array, high: Array, first_slope: Array) -> Array:
+    short, falling = low
+    long, rising = high
+    beyond = short / jnp.clip(1 - falling / first_slope, 0.1, 0.9)
+    share = jnp.where((rising > 0) & (rising < jnp.inf), falling / (falling - rising), 0.1)
+    between = short + (long - short) * jnp.clip(share, jnp.where(short > 0, 0.1, 1e-3), 0.9)
+    wide = (short > 0) & (long > 10 * short)
+    return jnp.where(long == jnp.inf, beyond, jnp.where(wide, jnp.sqrt(short) * jnp.sqrt(long), between))

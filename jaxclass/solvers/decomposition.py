@@ -12,12 +12,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclass.core.data import Matrix
 from jaxclass.core.rows import in_blocks
 from jaxclass.core.views import as_array
 from jaxclass.functional.kernels import Kernel
 from jaxclass.solvers.duality import is_closed, reported
 
-_WORKING_SET = 512
+_WORKING_SET = 512  # Rows. Their block of the Gram matrix is 1 MB, and stays in cache.
 _KEPT = 256  # Of those, from the round before.
 _TOGETHER = 32  # Unfinished lanes in a round.
 _NOISE_SPAN = 3  # Standard deviations.
@@ -53,8 +54,9 @@ def at_zero(n: int, dtype: Any) -> Expansion:
 class _Gram:
     """K, kept whole or computed a working set at a time."""
 
-    def __init__(self, options: Options, X: Any, settings: Any) -> None:
-        self.X, self.n = X, len(X)
+    def __init__(self, options: Options, X: Matrix, settings: Any) -> None:
+        self.X = X
+        self.n = len(X)
         self.kernel: Any = functools.partial(options.kernel.finite, settings=settings)
         self.whole = in_blocks(self._rows, self.n, _WORKING_SET) if options.keep_gram else None
 
@@ -82,7 +84,8 @@ class _Gram:
 
 def _sum_of_rows(K: Float[Array, "n n"], rows: Int[Array, " q"], change: Float[Array, " q"]) -> Array:
     """`change @ K[rows]`, which copies no row and reads only those that changed."""
-    (moved,), count = jnp.nonzero(change, size=len(rows)), jnp.count_nonzero(change)
+    moved = jnp.flatnonzero(change, size=len(rows))
+    count = jnp.count_nonzero(change)
     change = jnp.where(jnp.arange(len(rows)) < count, change[moved], 0).reshape(-1, _SUMMED)
     rows = rows[moved].astype(jnp.uint32).reshape(-1, _SUMMED)
 
@@ -120,8 +123,10 @@ def maximize_dual(options: Options, shared: tuple[Any, Any], problem: Dual, star
 
 
 def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
-    beta, lane = state.result.beta, jnp.arange(len(state.active))[:, None]
-    low, high = jnp.minimum(problem.y * problem.cost, 0), jnp.maximum(problem.y * problem.cost, 0)
+    beta = state.result.beta
+    lane = jnp.arange(len(state.active))[:, None]
+    low = jnp.minimum(problem.y * problem.cost, 0)
+    high = jnp.maximum(problem.y * problem.cost, 0)
     rows, usable = _working_set(state.slope, beta < high, beta > low, state.recent)
     usable &= state.active[:, None]
     old = beta[lane, rows]
@@ -146,7 +151,7 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     square = jnp.sum(beta * h, -1)
     # With large costs, the hinge of rows just short of the margin is most of the gap. A stretch clears it.
     short = jnp.clip((top - bottom) / 2, 0, 0.1) + 10 * jnp.finfo(beta.dtype).eps + _NOISE_SPAN * noise
-    stretch = 1 + jnp.stack([0 * short, short])
+    stretch = 1 + jnp.stack([jnp.zeros_like(short), short])
     miss = 1 - stretch[..., None] * problem.y * (h + (top + bottom)[:, None] / 2)
     primal = stretch**2 * square / 2 + jnp.sum(problem.cost * jax.nn.relu(miss), -1)
     # Noise adds to the hinge only near its corner. Elsewhere it averages out.
@@ -161,7 +166,8 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     gap = jnp.where(reported(seen) < 0, seen, reported(seen) + (blur + noise * length) / objective)
     converged = is_closed(gap, problem.tolerance)
     iterations = state.result.iterations + 1
-    only_noise = ~(seen > problem.tolerance / 10)
+    # Once what is left is a tenth of the tolerance or of the noise, more steps cannot close the gap.
+    only_noise = ~(seen > problem.tolerance / 10) | (top - bottom <= noise / 10)
     going = ~converged & ~only_noise & (iterations < problem.max_iterations) & jnp.any(new != old, -1)
     result = Expansion(beta, -stretch * (top + bottom) / 2, objective, gap, iterations, converged)
     recent = state.recent
@@ -175,10 +181,12 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
 
 def _working_set(slope: Array, may_rise: Array, may_fall: Array, recent: Array) -> tuple[Array, Array]:
     """`recent`, the steepest rows that may rise and the least steep that may fall; and which are real."""
-    (lanes, n), fresh = slope.shape, (_WORKING_SET - _KEPT) // 2
+    lanes, n = slope.shape
+    fresh = (_WORKING_SET - _KEPT) // 2
     if n <= _WORKING_SET:
         return jnp.broadcast_to(jnp.arange(n), slope.shape), may_rise | may_fall
-    parts, taken = [recent], jnp.zeros_like(may_rise)
+    parts = [recent]
+    taken = jnp.zeros_like(may_rise)
     for allowed, sign in ((may_rise, 1), (may_fall, -1)):
         taken = taken.at[jnp.arange(lanes)[:, None], parts[-1]].set(True, mode="drop")
         urge, rows = jax.lax.top_k(jnp.where(allowed & ~taken, sign * slope, -jnp.inf), fresh)
@@ -187,22 +195,34 @@ def _working_set(slope: Array, may_rise: Array, may_fall: Array, recent: Array) 
     return jnp.minimum(rows, n - 1), rows < n
 
 
+class _Pairs(NamedTuple):
+    beta: Array
+    slope: Array
+    enough: Array  # The violation at which a lane stops.
+    moved: Array
+    steps: Array
+
+
 def _pairwise(K: Float[Array, "lanes q q"], slope: Array, beta: Array, low: Array, high: Array) -> Array:
     """Move weight to the steepest row from the partner that gains most, until the violation is a tenth."""
-    lane, place = jnp.arange(len(K)), jnp.arange(K.shape[1])
-    own, eps = jnp.diagonal(K, axis1=1, axis2=2), jnp.finfo(K.dtype).eps
+    lane = jnp.arange(len(K))
+    place = jnp.arange(K.shape[1])
+    own = jnp.diagonal(K, axis1=1, axis2=2)
+    eps = jnp.finfo(K.dtype).eps
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: _Pairs) -> _Pairs:
         beta, slope, enough, _, count = state
         rising = jnp.where(beta < high, slope, -jnp.inf)
         i = rising.argmax(-1)
         lead = jnp.where(beta > low, jnp.maximum(rising[lane, i][:, None] - slope, 0), 0)
-        bend = jnp.maximum(own[lane, i][:, None] + own - 2 * K[lane, i], eps * jnp.abs(own) + 1e-30)
-        j, violation = (lead**2 / bend).argmax(-1), lead.max(-1)
+        curvature = jnp.maximum(own[lane, i][:, None] + own - 2 * K[lane, i], eps * jnp.abs(own) + 1e-30)
+        j = (lead**2 / curvature).argmax(-1)
+        violation = lead.max(-1)
         enough = jnp.where(count == 0, jnp.maximum(violation / 10, 2 * eps), enough)
-        room, stock = (high - beta)[lane, i], (beta - low)[lane, j]
+        room = (high - beta)[lane, i]
+        stock = (beta - low)[lane, j]
         amount = jnp.where(
-            violation > enough, jnp.minimum((lead / bend)[lane, j], jnp.minimum(room, stock)), 0
+            violation > enough, jnp.minimum((lead / curvature)[lane, j], jnp.minimum(room, stock)), 0
         )
         moved = (amount > 0)[:, None]
         raised = jnp.where((amount == room)[:, None], high, beta + amount[:, None])
@@ -210,7 +230,8 @@ def _pairwise(K: Float[Array, "lanes q q"], slope: Array, beta: Array, low: Arra
         beta = jnp.where(
             moved & (place == i[:, None]), raised, jnp.where(moved & (place == j[:, None]), lowered, beta)
         )
-        return beta, slope - amount[:, None] * (K[lane, i] - K[lane, j]), enough, moved.any(), count + 1
+        slope = slope - amount[:, None] * (K[lane, i] - K[lane, j])
+        return _Pairs(beta, slope, enough, moved.any(), count + 1)
 
-    start = beta, slope, jnp.zeros(len(K), K.dtype), jnp.array(True), jnp.int32(0)
-    return jax.lax.while_loop(lambda state: state[3] & (state[4] < 4 * _WORKING_SET), step, start)[0]
+    start = _Pairs(beta, slope, jnp.zeros(len(K), K.dtype), jnp.array(True), jnp.int32(0))
+    return jax.lax.while_loop(lambda state: state.moved & (state.steps < 4 * _WORKING_SET), step, start).beta

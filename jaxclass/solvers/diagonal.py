@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxclass.core.views import multiply, squares
-from jaxclass.solvers.batch import TINY, Batch
+from jaxclass.solvers.problem import TINY, Batch
 
 
 class Diagonal(NamedTuple):
@@ -21,7 +21,8 @@ class Diagonal(NamedTuple):
 
 
 def diagonal(lanes: Batch, curvature: Float[Array, "lanes outputs n"]) -> Diagonal:
-    X, row_scale = lanes.X, lanes.problem.row_scale
+    X = lanes.X
+    row_scale = lanes.problem.row_scale
     total = jnp.maximum(curvature.sum(-1, keepdims=True), TINY)
     factor = 1 if row_scale is None else row_scale[:, None]
     mean = multiply(curvature / total * factor, X)

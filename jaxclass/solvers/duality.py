@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclass.solvers.batch import TINY, Batch, each
-from jaxclass.solvers.problem import ModelLoss, Problem
+from jaxclass.solvers.problem import TINY, Batch, ModelLoss, Problem, each
 
-_GAP_ULPS = 20
+_GAP_ULPS = 20  # What rounding may leave of the difference of two long sums.
 _RIDGE = 1e-4  # Keeps the classes' factors defined where some classes are never confused with the others.
 
 
@@ -38,10 +37,10 @@ def loss_gap(
     return jnp.sum(jnp.where(problem.weight > 0, problem.weight * gaps, 0))
 
 
-def penalty_gap(problem: Problem, w: Array, slope: Array, doubt: Array | float = 0.0) -> Float[Array, ""]:
-    """The penalty's part of one lane's gap, for slopes that are known to within `doubt`."""
+def penalty_gap(problem: Problem, w: Array, slope: Array, error: Array | float = 0.0) -> Float[Array, ""]:
+    """The penalty's part of one lane's gap, for slopes that are known to within `error`."""
     l1 = 0 if problem.l1 is None else problem.l1
-    excess = jnp.maximum(jnp.abs(slope) + doubt - l1, 0)
+    excess = jnp.maximum(jnp.abs(slope) + error - l1, 0)
     conjugate = jnp.where(excess == 0, 0, excess**2 / (2 * problem.l2))
     return jnp.sum(problem.l2 * w**2 / 2 + l1 * jnp.abs(w) + conjugate - slope * w)
 
@@ -75,7 +74,7 @@ def duality_gap(
     w = (theta * lanes.unscale)[..., :-1]
     scale = lanes.scale[..., :-1]
     slope = -pull[..., :-1] * scale
-    doubt = jnp.where(scale == 0, 0, rounding(dual, magnitude) * jnp.abs(scale))
+    error = jnp.where(scale == 0, 0, rounding(dual, magnitude) * jnp.abs(scale))
 
     def of_rows(lane: tuple[Problem, Array, Array, Array]) -> Array:
         problem, z, dual, factor = lane
@@ -84,12 +83,12 @@ def duality_gap(
     def gap(factor: Array) -> Array:
         # Lanes take turns, as the terms would be several more arrays of lanes x rows.
         rows = jax.lax.map(of_rows, (lanes.problem, z, dual, factor))
-        return rows + jax.vmap(penalty_gap)(lanes.problem, w, each(factor) * slope, each(factor) * doubt)
+        return rows + jax.vmap(penalty_gap)(lanes.problem, w, each(factor) * slope, each(factor) * error)
 
     whole = jnp.ones_like(lanes.problem.l2)
     if lanes.problem.l1 is None:
         return gap(whole)
     # With no l2, the conjugate is finite only once every slope is scaled to within l1.
-    steepest = jnp.max(jnp.abs(slope) + doubt, (1, 2)) * (1 + 4 * jnp.finfo(w.dtype).eps)
+    steepest = jnp.max(jnp.abs(slope) + error, (1, 2)) * (1 + 4 * jnp.finfo(w.dtype).eps)
     within = jnp.minimum(lanes.problem.l1 / jnp.maximum(steepest, TINY), 1)
     return jax.vmap(gap)(jnp.stack([whole, within])).min(0)

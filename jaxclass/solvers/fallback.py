@@ -11,47 +11,30 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclass.core.precision import cast
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import multiply, squares
-from jaxclass.solvers import hessian, newton
+from jaxclass.solvers import newton
 from jaxclass.solvers.duality import proven_tolerance
 from jaxclass.solvers.lanes import as_lane
 from jaxclass.solvers.losses import Hinge
 from jaxclass.solvers.multipliers import Certified
-from jaxclass.solvers.problem import ModelLoss, Problem, Solution, margins, objective, per_coefficient
+from jaxclass.solvers.problem import (
+    ModelLoss,
+    Problem,
+    Solution,
+    margins,
+    newton_unknowns,
+    objective,
+    per_coefficient,
+)
 
 T = TypeVar("T")
 
 _MOST_COPIED = 2**26  # Entries of a float32 X. XLA sets aside room for the copy even if no lane needs it.
-_EARLY = 500  # Iterations.
 _ON_THE_MARGIN = 1e-4  # The barrier leaves support rows within about 1e-8 of it.
 
 
 def is_possible(X: Array | Sparse, outputs: int) -> bool:
     stored = max(leaf.size for leaf in jax.tree.leaves(X))
-    return hessian.unknowns(X, outputs) is not None and (X.dtype == jnp.float64 or stored <= _MOST_COPIED)
-
-
-def is_needed(X: Array | Sparse, problem: Problem, finished: Array, iterations: Array) -> Array:
-    """Whether a lane has a sound problem but no proof, and was not asked to stop early."""
-    sound = problem.free.any() & (problem.l2 >= 0) & (True if problem.l1 is None else problem.l1 >= 0)
-    if hessian.unknowns(X, len(problem.free)) is None:  # The quick solver would only run out again.
-        sound &= iterations < problem.max_iterations
-    return sound & ~finished & ~stopped_early(iterations, problem.max_iterations)
-
-
-def stopped_early(iterations: Array, max_iterations: Array) -> Array:
-    """Whether the user cut a fit short, with fewer iterations than any solver needs for a hard problem."""
-    return (iterations >= max_iterations) & (max_iterations < _EARLY)
-
-
-def with_patience(X: Array | Sparse, problem: Problem) -> Problem:
-    """The problem for a quick solver, which gives up once the sturdy one would have been quicker.
-
-    Newton's method takes up to 100 steps, each worth at least half an iteration for every unknown.
-    """
-    unknowns = hessian.unknowns(X, len(problem.free))
-    if unknowns is None:
-        return problem
-    return problem._replace(max_iterations=jnp.minimum(problem.max_iterations, 3000 + 50 * unknowns))
+    return newton_unknowns(X, outputs) is not None and (X.dtype == jnp.float64 or stored <= _MOST_COPIED)
 
 
 def smooth(loss: ModelLoss, X: Array | Sparse, problem: Problem, found: Solution, needed: Array) -> Solution:

@@ -12,27 +12,13 @@ from jaxtyping import Array, Float, Int
 
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import as_array
-from jaxclass.solvers.problem import Derivatives, Problem
+from jaxclass.solvers import span
+from jaxclass.solvers.problem import Derivatives, Problem, is_wide
 
 Rows = Callable[[Int[Array, " m"]], Float[Array, "1_or_outputs m d"]]
 
-_MOST_UNKNOWNS = 2048  # A step takes time in their cube.
-_MOST_ENTRIES = 2**25  # Of the basis of a wide X.
 _BLOCK = 4096  # Rows of the square root that join the factor at a time.
 _NULL = 1e-14  # A smaller share of the largest singular value is rounding error, some 50 ulps of it.
-
-
-def _is_wide(n: int, d: int) -> bool:
-    return d >= 2 * n
-
-
-def unknowns(X: Array | Sparse, outputs: int) -> int | None:
-    """The size of the system that a step solves, or None if that is too large."""
-    n, d = X.shape
-    if _is_wide(n, d) and outputs * n * d > _MOST_ENTRIES:
-        return None
-    size = outputs * ((n if _is_wide(n, d) else d) + 1)
-    return size if size <= _MOST_UNKNOWNS else None
 
 
 def newton_step(
@@ -47,7 +33,7 @@ def newton_step(
         features = features if problem.row_scale is None else features * problem.row_scale[numbers, None]
         return jnp.where(problem.weight[numbers, None] > 0, features, 0)[None]
 
-    if not _is_wide(*X.shape):
+    if not is_wide(X):
         return _solve(rows, residual, root, slope, curvature)
 
     # In units where the penalty's curvature is 1, nothing else curves outside the span of the rows.
@@ -63,10 +49,10 @@ def newton_step(
 def _span(X: Float[Array, "n d"]) -> tuple[Float[Array, "d n"], Float[Array, "n n"]]:
     """A basis of the rows, and their coordinates. With the largest features first, QR spares the smallest."""
     order = jnp.argsort(-jnp.abs(X).max(0))
-    basis, triangle = jnp.linalg.qr(X.T[order])
+    basis, coordinates = span.of_rows(X[:, order])
     # What a repeated row has beyond the earlier ones is rounding error, and no feature.
-    triangle = jnp.where(jnp.abs(triangle) > _NULL * jnp.linalg.norm(triangle, axis=0), triangle, 0)
-    return basis[jnp.argsort(order)], triangle.T
+    lengths = jnp.linalg.norm(coordinates, axis=1, keepdims=True)
+    return basis[jnp.argsort(order)], jnp.where(jnp.abs(coordinates) > _NULL * lengths, coordinates, 0)
 
 
 def _solve(rows: Rows, residual: Array, root: Array, slope: Array, curvature: Array) -> Array:

@@ -7,30 +7,39 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxclass.core.rows import in_blocks
+from jaxclass.solvers import span
 from jaxclass.solvers.problem import Loss, Problem, margins
 
 
-class Bowl(NamedTuple):
-    """H^-1 = whitener' whitener. With A_i the map from theta to row i's margins, reach = A_i H^-1 A_i'."""
+class Hessian(NamedTuple):
+    """H^-1 = whitener' whitener. With A_i the map from theta to row i's margins, `hat` is A_i H^-1 A_i'.
+
+    Times the row's curvature, that is its leverage.
+    """
 
     whitener: Float[Array, "all outputs d+1"]
-    reach: Float[Array, "n outputs outputs"]
-    bend: Float[Array, "n outputs outputs"]  # Each row's weighted Hessian in its margins,
+    hat: Float[Array, "n outputs outputs"]
+    curvature: Float[Array, "n outputs outputs"]  # Each row's weighted Hessian in its margins,
     residual: Float[Array, "outputs n"]  # and its weighted gradient.
 
 
-def bowl(loss: Loss, X: Float[Array, "n d"], problem: Problem, theta: Array) -> Bowl:
+def hessian_at(loss: Loss, X: Float[Array, "n d"], problem: Problem, theta: Array) -> Hessian:
     """J's curvature at `theta`, for an X that is scaled already."""
-    (n, d), outputs, live = X.shape, len(theta), problem.weight[:, None] > 0
-    z, eye = margins(X, theta, problem), jnp.eye(outputs, dtype=X.dtype)
+    n, d = X.shape
+    outputs = len(theta)
+    live = problem.weight[:, None] > 0
+    z = margins(X, theta, problem)
+    eye = jnp.eye(outputs, dtype=X.dtype)
     slopes = jax.grad(lambda z: jnp.sum(problem.weight * loss.value(z, problem.args)))
     residual, change = jax.linearize(slopes, z)
-    bend = jax.vmap(lambda unit: change(unit[:, None] + 0 * z))(eye).transpose(2, 0, 1)
+    curvature = jax.vmap(lambda unit: change(jnp.broadcast_to(unit[:, None], z.shape)))(eye).transpose(
+        2, 0, 1
+    )
 
-    mass = jnp.abs(jnp.trace(bend, axis1=1, axis2=2))
+    mass = jnp.abs(jnp.trace(curvature, axis1=1, axis2=2))
     mean = mass @ X / jnp.maximum(mass.sum(), jnp.finfo(X.dtype).tiny)
     A = jnp.where(live, jnp.column_stack([X - mean, jnp.ones(n, X.dtype)]), 0)
-    blocks = jax.lax.map(lambda each: (A.T * each) @ A, bend.reshape(n, -1).T)
+    blocks = jax.lax.map(lambda each: (A.T * each) @ A, curvature.reshape(n, -1).T)
     H = blocks.reshape(outputs, outputs, d + 1, d + 1) + eye[..., None, None] * jnp.diag(
         jnp.append(jnp.full(d, problem.l2), 0)
     )
@@ -51,12 +60,12 @@ def bowl(loss: Loss, X: Float[Array, "n d"], problem: Problem, theta: Array) -> 
         -1, *theta.shape
     )
 
-    def reach(rows: Array) -> Array:
+    def hat(rows: Array) -> Array:
         whitened = jnp.einsum("pod,nd->nop", whitener, A[rows])
         return whitened @ whitened.mT
 
-    each = in_blocks(reach, n, max(2**22 // whitener[..., 0].size, 1))[:n]
-    return Bowl(whitener.at[..., -1].add(-whitener[..., :-1] @ mean), each, bend, residual)
+    each = in_blocks(hat, n, max(2**22 // whitener[..., 0].size, 1))[:n]
+    return Hessian(whitener.at[..., -1].add(-whitener[..., :-1] @ mean), each, curvature, residual)
 
 
 def left_out_margins(loss: Loss, X: Float[Array, "n d"], problem: Problem, theta: Array) -> Array:
@@ -65,10 +74,12 @@ def left_out_margins(loss: Loss, X: Float[Array, "n d"], problem: Problem, theta
     Rad and Maleki (2020), with one more term: J is a mean, so the row takes its share of the penalty along.
     """
     if X.shape[1] > len(X):
-        basis, triangle = jnp.linalg.qr(X.T)
-        X, theta = triangle.T, jnp.column_stack([theta[:, :-1] @ basis, theta[:, -1]])
-    whitener, reach, bend, residual = bowl(loss, X, problem, theta)
+        basis, X = span.of_rows(X)
+        theta = span.rotated(theta, basis)
+    whitener, hat, curvature, residual = hessian_at(loss, X, problem, theta)
     pull = jnp.tensordot(whitener, problem.l2 * theta.at[:, -1].set(0))
     eased = problem.weight * margins(X, jnp.tensordot(pull, whitener, 1), problem)
-    push = reach @ residual.T[..., None] + eased.T[..., None]
-    return margins(X, theta, problem) + jnp.linalg.solve(jnp.eye(len(theta)) - reach @ bend, push)[..., 0].T
+    push = hat @ residual.T[..., None] + eased.T[..., None]
+    return (
+        margins(X, theta, problem) + jnp.linalg.solve(jnp.eye(len(theta)) - hat @ curvature, push)[..., 0].T
+    )

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclass.core.data import Matrix
 from jaxclass.solvers import preconditioner
-from jaxclass.solvers.batch import Batch, batch, dot, each
 from jaxclass.solvers.conjugate import descend
 from jaxclass.solvers.diagonal import Diagonal, diagonal
 from jaxclass.solvers.duality import balanced, is_closed, reported, rounding
-from jaxclass.solvers.problem import Problem
+from jaxclass.solvers.problem import Batch, Problem, batch, dot, each
 
 _ROUND = 20  # Iterations, at first.
 _OWN_FACTOR_FLOPS = 2**31  # Curvature sits on a few rows, which differ from lane to lane.
@@ -36,7 +36,8 @@ class Certified(NamedTuple):
 
 
 def uncertified(theta: Array, multipliers: Array) -> Certified:
-    unknown, no = jnp.full((), jnp.inf, theta.dtype), jnp.zeros((), bool)
+    unknown = jnp.full((), jnp.inf, theta.dtype)
+    no = jnp.zeros((), bool)
     return Certified(theta, multipliers, unknown, unknown, jnp.zeros((), jnp.int32), no, no)
 
 
@@ -60,9 +61,10 @@ class _Rounded:
         return (jnp.where(outside > 0, 0.3 / (1 + outside) ** 3, 1) / args[2])[None]
 
 
-def minimize_hinge(hard: bool, X: Any, problem: Problem, start: Certified) -> Certified:
+def minimize_hinge(hard: bool, X: Matrix, problem: Problem, start: Certified) -> Certified:
     """`problem.args` holds y, as +1 or -1. A hard margin minimizes |w|^2 / 2, whatever `l2` is."""
-    y, loss = problem.args, _Rounded(jnp.inf if hard else 1.0)
+    y = problem.args
+    loss = _Rounded(jnp.inf if hard else 1.0)
     lanes = batch(loss, X, problem)
     columns = diagonal(lanes, problem.weight[:, None])
     variance = columns.spread
@@ -82,7 +84,7 @@ def minimize_hinge(hard: bool, X: Any, problem: Problem, start: Certified) -> Ce
             rounded, rounded.curvature(z), active[:, None] & problem.free, _OWN_FACTOR_FLOPS
         )
         allowed = jnp.minimum(_ROUND + before.iterations // 4, problem.max_iterations - before.iterations)
-        wary = built._replace(doubt=jnp.full_like(built.doubt, 1e6))
+        wary = built._replace(safety=jnp.full_like(built.safety, 1e6))
         end = descend(rounded, wary, before.theta, z, jnp.where(active, allowed, 0), -jnp.ones_like(width))
 
         multipliers = jnp.clip(jax.vmap(loss.unclipped)(end.z, args), 0, loss.cap) * (problem.weight > 0)
@@ -144,7 +146,8 @@ def _certify(
         stretch = jnp.stack([jnp.ones_like(clearing), jnp.full_like(clearing, 1 + 1e-4), clearing])
         hinge = jnp.sum(problem.weight * jax.nn.relu(1 - stretch[..., None] * y * z[:, 0]), -1)
         candidates = hinge + stretch**2 * lanes.regularizer(theta)
-        objective, theta = candidates.min(0), theta * each(stretch[candidates.argmin(0), jnp.arange(len(y))])
+        objective = candidates.min(0)
+        theta = theta * each(stretch[candidates.argmin(0), jnp.arange(len(y))])
         gap = 1 - (total - length / (2 * problem.l2)) / objective
     else:
         nearest = _nearest(lanes, z)

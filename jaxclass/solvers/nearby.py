@@ -12,10 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclass.solvers.batch import batch
 from jaxclass.solvers.conjugate import minimize_lanes
-from jaxclass.solvers.leverage import bowl
-from jaxclass.solvers.problem import ModelLoss, Problem, Solution, per_coefficient, project
+from jaxclass.solvers.leverage import hessian_at
+from jaxclass.solvers.problem import ModelLoss, Problem, Solution, batch, per_coefficient, project
 
 T = TypeVar("T")
 
@@ -23,7 +22,7 @@ TIGHT = 1e-10  # The tolerance at which a held-out margin has about four digits.
 _MOST_LOST = 0.4  # Of the anchor's curvature, in any direction.
 _SLOWEST = 0.3  # Each decrement must be under this share of the last.
 _MARGIN_ERROR = 25  # Times the tolerance.
-_BLOCK = 32
+_BLOCK = 32  # Lanes in a step. Few need a second step, so wider blocks would be mostly padding.
 
 
 class Anchor(NamedTuple):
@@ -34,20 +33,20 @@ class Anchor(NamedTuple):
     weight: Float[Array, " n"]
     penalty: Float[Array, " d"]
     leverage: Float[Array, " n"]  # At least the share of curvature that goes with the row.
-    reach: Float[Array, " n"]  # The square of how far a step of decrement 1 can move the row's margins.
+    hat: Float[Array, " n"]  # The square of how far a step of decrement 1 can move the row's margins.
     pull: Float[Array, " n"]  # The size of the row's weighted slope.
 
 
 def anchor(loss: ModelLoss, X: Array, problem: Problem, solution: Solution) -> Anchor:
-    whitener, reach, bend, residual = bowl(loss, X * problem.scale, problem, solution.theta)
+    whitener, hat, curvature, residual = hessian_at(loss, X * problem.scale, problem, solution.theta)
     scale = per_coefficient(problem.scale, 1)
     return Anchor(
         solution.theta * scale,
         whitener * scale,
         problem.weight,
         problem.l2 / problem.scale**2,
-        jnp.where(solution.converged, jnp.sum(reach * bend, (1, 2)), jnp.nan),
-        jnp.trace(reach, axis1=1, axis2=2),
+        jnp.where(solution.converged, jnp.sum(hat * curvature, (1, 2)), jnp.nan),
+        jnp.trace(hat, axis1=1, axis2=2),
         jnp.abs(residual).sum(0),
     )
 
@@ -61,27 +60,31 @@ def minimize_nearby(
     loss: ModelLoss, shared: tuple[Array, Anchor], problem: Problem, start: Solution
 ) -> Solution:
     X, near = shared
-    whitener, eps = near.whitener.reshape(len(near.whitener), -1), jnp.finfo(X.dtype).eps
+    whitener = near.whitener.reshape(len(near.whitener), -1)
+    eps = jnp.finfo(X.dtype).eps
     kept = problem.weight / jnp.where(near.weight > 0, near.weight, 1)
     eased = jnp.where(near.penalty > 0, 1 - problem.l2[:, None] / problem.scale**2 / near.penalty, 0)
     lost = jnp.maximum(1 - kept, 0) @ near.leverage + jnp.maximum(eased.max(-1), 0)
-    reach = (problem.weight == 0).astype(X.dtype) @ near.reach
+    hat = (problem.weight == 0).astype(X.dtype) @ near.hat
 
     def step(inputs: tuple[Problem, Array], state: _Progress) -> tuple[_Progress, Array]:
-        (part, reach), before = inputs, state.solution
+        part, hat = inputs
+        before = state.solution
         lanes = batch(loss, X, part)
         risk, residual = lanes.risk_and_residual(lanes.margins(before.theta))
         whitened = lanes.gradient(before.theta, residual).reshape(len(risk), -1) @ whitener.T
-        decrement, newton = jnp.sum(whitened**2, -1), (whitened @ whitener).reshape(before.theta.shape)
+        decrement = jnp.sum(whitened**2, -1)
+        newton = (whitened @ whitener).reshape(before.theta.shape)
         value = risk + lanes.regularizer(before.theta) - decrement / 2
         shrinking = decrement <= _SLOWEST * state.decrement
-        settled = decrement * reach <= jnp.maximum(_MARGIN_ERROR * part.tolerance, 1e3 * eps) ** 2
+        settled = decrement * hat <= jnp.maximum(_MARGIN_ERROR * part.tolerance, 1e3 * eps) ** 2
         close = settled & (decrement <= jnp.maximum(part.tolerance, eps) * value)
         # A row whose slope has halved may have lost its curvature too, as an outlier does once it is let go.
         faded = (2 * jnp.abs(residual).sum(1) < near.pull).astype(X.dtype) @ near.leverage
         shrinking &= faded <= _MOST_LOST
         close &= shrinking
-        theta, steps = before.theta - project(newton, part.free), before.iterations + 1
+        theta = before.theta - project(newton, part.free)
+        steps = before.iterations + 1
         after = _Progress(Solution(theta, value, steps, close, before.vanished), decrement)
         return after, shrinking & ~close & (steps < part.max_iterations)
 
@@ -90,8 +93,8 @@ def minimize_nearby(
         found = minimize_lanes(loss, X, part, jax.tree.map(jnp.zeros_like, state))
         return found, jnp.zeros_like(found.converged)
 
-    begun = _Progress(start._replace(theta=start.theta + near.theta), jnp.full_like(reach, jnp.inf))
-    found = _in_turns(step, _BLOCK, (problem, reach), begun, lost <= _MOST_LOST).solution
+    begun = _Progress(start._replace(theta=start.theta + near.theta), jnp.full_like(hat, jnp.inf))
+    found = _in_turns(step, _BLOCK, (problem, hat), begun, lost <= _MOST_LOST).solution
     scale = per_coefficient(problem.scale, 1)
     found = found._replace(theta=jnp.where(scale == 0, 0, found.theta / scale))
     return _in_turns(afresh, 1, problem, found, ~found.converged)
@@ -103,8 +106,14 @@ def _in_turns(
     """Advance `size` active lanes at a time until none is left, so that finished ones cost nothing."""
 
     def turn(carried: tuple[T, Array]) -> tuple[T, Array]:
-        chosen = jnp.flatnonzero(carried[1], size=min(size, len(active)), fill_value=len(active))
-        results = advance(*jax.tree.map(lambda a: a.at[chosen].get(mode="clip"), (inputs, carried[0])))
+        state, active = carried
+        chosen = jnp.flatnonzero(active, size=min(size, len(active)), fill_value=len(active))
+        results = advance(*jax.tree.map(lambda a: a.at[chosen].get(mode="clip"), (inputs, state)))
         return jax.tree.map(lambda a, new: a.at[chosen].set(new, mode="drop"), carried, results)
 
-    return jax.lax.while_loop(lambda carried: carried[1].any(), turn, (state, active))[0]
+    def any_active(carried: tuple[T, Array]) -> Array:
+        _, active = carried
+        return active.any()
+
+    state, _ = jax.lax.while_loop(any_active, turn, (state, active))
+    return state

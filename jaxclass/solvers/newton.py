@@ -28,7 +28,7 @@ from jaxclass.solvers.problem import (
 )
 
 _AIM = 1e-9  # Steps are few by then, and so small a gap tells zeros and support rows from the rest.
-_MOST_STEPS = 500
+_MOST_STEPS = 500  # Five times the 100 that `with_patience` expects of a hard lane.
 _PATIENCE = 30  # Steps with no better proof, after which a lane that has one stops.
 _IMBALANCE = 1e-3  # Of the terms of a sum. A solved equation leaves far less, and an unsolved one all.
 # A row with a smaller slope is left out of the Hessian, which can only lower the bound. The first value keeps

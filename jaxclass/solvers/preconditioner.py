@@ -15,19 +15,18 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import as_array
-from jaxclass.solvers.batch import TINY, Batch
 from jaxclass.solvers.diagonal import diagonal as hessian_diagonal
-from jaxclass.solvers.problem import Problem
+from jaxclass.solvers.problem import TINY, Batch, Problem
 
 T = TypeVar("T")
 
 _OWN_FACTOR_FLOPS = 2**27  # Up to this many multiply-adds, every lane can have its own factor.
-_MAX_FACTOR_WIDTH = 4096
-_MAX_SPARSE_WIDTH = 1024
+_MAX_FACTOR_WIDTH = 4096  # Features. A factor takes time in their cube.
+_MAX_SPARSE_WIDTH = 1024  # Lower, as the sparse iterations that a factor saves are cheap.
 _MAX_ENTRIES = 2**26  # Of all the factors together, and of one sample of rows.
 _ALIKE = 4.0  # The ratio of diagonals within which a lane may judge convergence by a shared factor.
 _STALE = 8.0  # The loss of curvature along any one axis that calls for a new preconditioner.
-_MOST_DOUBT = 1000.0
+_MOST_SAFETY = 1000.0  # The safety factor of a bare diagonal, which sees no correlation at all.
 _HIDDEN = 40.0  # The factor by which an estimate may fall short and still be within the proven tolerance.
 
 
@@ -55,14 +54,15 @@ class Preconditioner(NamedTuple):
     diagonal: Float[Array, "outputs lanes d"]
     whitener: Float[Array, "outputs 1_or_lanes d d"] | None  # The inverse of a Cholesky factor.
     trusted: Bool[Array, "outputs lanes"] | None  # A shared whitener came from curvature like the lane's.
-    doubt: Float[Array, "outputs lanes"]  # How many times it may understate a lane's gap.
+    safety: Float[Array, "outputs lanes"]  # A factor on the estimated gap, for how far it may fall short.
     sample: Sample | None
     axes: Axes | None
 
     def solve(self, gradient: Float[Array, "lanes outputs d+1"]) -> Float[Array, "lanes outputs d+1"]:
         """Roughly the Hessian's inverse times `gradient`."""
         gradient = gradient.swapaxes(0, 1)
-        for_w, for_c = gradient[..., :-1], gradient[..., -1:]
+        for_w = gradient[..., :-1]
+        for_c = gradient[..., -1:]
         w = for_w - self.mean * for_c
         if self.whitener is None:
             w = w / self.diagonal
@@ -103,14 +103,16 @@ def build(
     own_flops: int = _OWN_FACTOR_FLOPS,
 ) -> Preconditioner:
     """Precondition every lane. Only the `members` shape what is shared."""
-    X, penalty = batch.X, batch.penalty[:, 0, :-1]
+    X = batch.X
+    penalty = batch.penalty[:, 0, :-1]
     if not is_factored(X, batch.problem):
         total, mean, spread = (part.swapaxes(0, 1) for part in hessian_diagonal(batch, curvature))
         size = jnp.maximum(penalty + spread, TINY)
         return Preconditioner(
-            total, mean, size, None, None, jnp.full_like(total[..., 0], _MOST_DOUBT), None, None
+            total, mean, size, None, None, jnp.full_like(total[..., 0], _MOST_SAFETY), None, None
         )
-    (n, d), (lanes, outputs) = X.shape, members.shape
+    n, d = X.shape
+    lanes, outputs = members.shape
     m = min(n, max(3 * d, 2048), max(_MAX_ENTRIES // d, 1024))
     own = lanes == 1 or (m == n and lanes * n * d <= min(own_flops // (outputs * d), _MAX_ENTRIES // 4))
     total = jnp.maximum(curvature.sum(-1), TINY)
@@ -119,10 +121,10 @@ def build(
     mixture = None if m == n else jnp.einsum("lo,lon->on", vote / total, curvature)
     log_ridge = jnp.log(jnp.fmin(jnp.fmax(penalty[:, None] / total[..., None], TINY), 1 / TINY))
     ridge = jnp.exp(log_ridge if own else jnp.sum(vote[..., None] * log_ridge, 0, keepdims=True))
-    reach = None if mixture is None else _reach(X, mixture.mean(0), ridge[0].mean(0), m)
+    lengths = None if mixture is None else _squared_lengths(X, mixture.mean(0), ridge[0].mean(0), m)
 
     def for_output(output: Array) -> Preconditioner:
-        sample = None if mixture is None or reach is None else _draw(mixture[output], reach, m)
+        sample = None if mixture is None or lengths is None else _draw(mixture[output], lengths, m)
         rows, weight = _gather(X, curvature[:, output], sample)
         mass = jnp.maximum(weight.sum(-1, keepdims=True), TINY)
         share = weight / mass if own else (vote[:, output] @ (weight / mass))[None]
@@ -135,30 +137,33 @@ def build(
         resolved = _is_resolved(whitener, mass * _noise(mean), diagonal, penalty)
         axes = _axes(centred, weight, penalty, whitener * jax.lax.rsqrt(shared)[:, None], resolved)
         # Along nearly collinear features, the curvature that the factor sees is mostly its jitter.
-        doubt = jnp.maximum(1 - jitter_share, _MOST_DOUBT**-0.5) ** -2 + 0 * mass[:, 0]
+        safety = jnp.maximum(1 - jitter_share, _MOST_SAFETY**-0.5) ** -2
+        safety = jnp.broadcast_to(safety, lanes)
         ratio = diagonal / mass / shared
 
-        def is_as_expected(doubt: Array) -> Array:
+        def is_as_expected(safety: Array) -> Array:
             """Rounding in the factor, or an outlier of other lanes, can make it far too stiff on one axis."""
-            return jnp.all(mass * jnp.minimum(ratio, 1) <= _HIDDEN * doubt[:, None] * axes.curvature, -1)
+            return jnp.all(mass * jnp.minimum(ratio, 1) <= _HIDDEN * safety[:, None] * axes.curvature, -1)
 
         if own:
-            axes = axes._replace(resolved=resolved & is_as_expected(doubt))
-            return Preconditioner(mass, mean, diagonal, whitener, None, doubt, sample, axes)
+            axes = axes._replace(resolved=resolved & is_as_expected(safety))
+            return Preconditioner(mass, mean, diagonal, whitener, None, safety, sample, axes)
 
-        # With few rows for each coefficient, every lane's Hessian hangs on its own rows.
+        # With few rows for each coefficient, every lane's Hessian hangs on its own rows. `crowding` is the
+        # effective coefficients over Kish's effective rows. The fourth power is a heuristic: it adds 0.1 at
+        # ten rows a coefficient, and all of the most at one.
         coefficients = d - jnp.sum(whitener[0] ** 2 * (ridge[0, output] / shared))
         crowding = coefficients * jnp.sum((curvature[:, output] / total[:, output, None]) ** 2, -1)
-        doubt = jnp.minimum(doubt + _MOST_DOUBT * crowding**4, _MOST_DOUBT)
+        safety = jnp.minimum(safety + _MOST_SAFETY * crowding**4, _MOST_SAFETY)
 
         # The lane's curvature in a few random directions, in each of which the factor expects d.
         probes = (_signs((4, d), X.dtype) @ whitener[0])[:, None] * jax.lax.rsqrt(diagonal)
         found = jnp.sum(weight * (probes @ centred[0].T) ** 2, -1) + jnp.sum(penalty * probes**2, -1)
         trusted = jnp.maximum(ratio.mean(-1), (1 / ratio).mean(-1)) <= _ALIKE
         trusted &= jnp.maximum(found / d, d / found).max(0) <= _ALIKE
-        trusted &= is_as_expected(doubt)
-        axes = axes._replace(resolved=resolved & is_as_expected(doubt))
-        return Preconditioner(mass, mean, diagonal, whitener, trusted, doubt, sample, axes)
+        trusted &= is_as_expected(safety)
+        axes = axes._replace(resolved=resolved & is_as_expected(safety))
+        return Preconditioner(mass, mean, diagonal, whitener, trusted, safety, sample, axes)
 
     return _for_each(for_output, outputs)
 
@@ -215,10 +220,10 @@ def _for_lanes(vectors: Float[Array, "lanes a"], matrices: Float[Array, "1_or_la
 def _is_resolved(whitener: Array, noise: Array, diagonal: Array, penalty: Array) -> Bool[Array, " lanes"]:
     """Whether the curvature that the factor invents, by its jitter and noise floor, is a minor part of it.
 
-    Where the penalty is at least 1 / _MOST_DOUBT of that, `doubt` allows for it.
+    Where the penalty is at least 1 / _MOST_SAFETY of that, `safety` allows for it.
     """
     invented = _jitter(whitener) + noise / diagonal
-    invented = jnp.where(invented * diagonal > _MOST_DOUBT * penalty, invented, 0)
+    invented = jnp.where(invented * diagonal > _MOST_SAFETY * penalty, invented, 0)
     return _for_lanes(invented, whitener.mT**2).max(-1) < 0.5
 
 
@@ -232,9 +237,12 @@ def _signs(shape: Any, dtype: Any) -> np.ndarray:
     return np.random.default_rng(0).choice([-1, 1], shape).astype(dtype)
 
 
-def _reach(X: Array, curvature: Float[Array, " n"], ridge: Float[Array, " d"], m: int) -> Float[Array, " n"]:
+def _squared_lengths(
+    X: Array, curvature: Float[Array, " n"], ridge: Float[Array, " d"], m: int
+) -> Float[Array, " n"]:
     """Roughly each row's squared length in standardized features, from a few random projections."""
-    rows, weight = as_array(X[:: 2 * len(X) // m]), curvature[:: 2 * len(X) // m]
+    rows = as_array(X[:: 2 * len(X) // m])
+    weight = curvature[:: 2 * len(X) // m]
     weight = weight / jnp.maximum(weight.sum(), TINY)
     mean = weight @ rows
     unit = jax.lax.rsqrt(weight @ (rows - mean) ** 2 + ridge + (1e-3 * mean) ** 2)
@@ -247,9 +255,9 @@ def _reach(X: Array, curvature: Float[Array, " n"], ridge: Float[Array, " d"], m
     )
 
 
-def _draw(curvature: Float[Array, " n"], reach: Array, m: int) -> Sample:
+def _draw(curvature: Float[Array, " n"], lengths: Array, m: int) -> Sample:
     """Systematic sampling, half by curvature and half by leverage, so that rare features are seen."""
-    leverage = jnp.minimum(curvature * reach, 1)
+    leverage = jnp.minimum(curvature * lengths, 1)
     by_curvature, by_leverage = (part / jnp.maximum(part.sum(), TINY) for part in (curvature, leverage))
     chance = by_curvature + by_leverage + 1e-3 / len(curvature)
     running = jnp.cumsum(chance)

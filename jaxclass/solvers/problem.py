@@ -1,4 +1,4 @@
-"""The problem that the linear solvers minimize, and what they return.
+"""The problem that the linear solvers minimize, alone and as a batch of lanes, and which solver it suits.
 
 With theta = (w, c) of shape [outputs, d + 1], and margins z = (w * scale) X' + c of shape [outputs, n]:
 
@@ -9,14 +9,23 @@ A `row_scale` multiplies the rows of X.
 
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclass.core.data import Matrix
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import multiply
 from jaxclass.functional import penalties
 
 VANISHED = 1e-6  # With no penalty, a loss below this share of that at theta = 0 means separable classes.
+
+TINY = 1e-30  # A floor for divisors, whose reciprocal still fits in float32.
+_LARGEST_PENALTY = 1 / TINY
+_MAX_ROWS = 4096  # For the span, whose QR factor takes time in their square.
+_MOST_UNKNOWNS = 2048  # A step takes time in their cube.
+_MOST_ENTRIES = 2**25  # Of the basis of a wide X.
+_EARLY = 500  # Iterations.
 
 
 class Derivatives(NamedTuple):
@@ -87,7 +96,7 @@ def starting_at(theta: Float[Array, "outputs d+1"]) -> Solution:
     return Solution(theta, jnp.zeros((), theta.dtype), jnp.zeros((), jnp.int32), no, no)
 
 
-def margins(X: Any, theta: Float[Array, "*outputs d+1"], problem: Problem) -> Array:
+def margins(X: Matrix, theta: Float[Array, "*outputs d+1"], problem: Problem) -> Array:
     """w X' + c, but 0 on rows of weight 0, where no loss can then overflow."""
     w = theta[..., :-1].reshape(-1, X.shape[1])
     z = (multiply(X, w.T).T if isinstance(X, Sparse) else multiply(w, X.T)).reshape(*theta.shape[:-1], -1)
@@ -111,6 +120,115 @@ def project(theta: Float[Array, "*lanes outputs d+1"], free: Bool[Array, "*lanes
 
 def objective(loss: Loss, X: Array | Sparse, problem: Problem, theta: Array) -> Float[Array, ""]:
     """J of one lane with no tilt, written plainly for automatic differentiation."""
-    z, w = margins(X, theta * per_coefficient(problem.scale, 1), problem), theta[:, :-1]
+    z = margins(X, theta * per_coefficient(problem.scale, 1), problem)
+    w = theta[:, :-1]
     lasso = 0 if problem.l1 is None else problem.l1 * penalties.l1(w)
     return jnp.sum(problem.weight * loss.value(z, problem.args)) + problem.l2 * penalties.l2(w) + lasso
+
+
+class Batch(NamedTuple):
+    """The problems with `scale` moved into the penalty, so that all act on the same X.
+
+    Its theta is the problem's times `scale`, and the problem's is its own times `unscale`.
+    """
+
+    loss: Loss
+    X: Matrix
+    problem: Problem
+    penalty: Float[Array, "lanes 1 d+1"]
+    tilt: Array | float
+    scale: Float[Array, "lanes 1 d+1"]
+    unscale: Float[Array, "lanes 1 d+1"]
+
+    def margins(self, theta: Array) -> Float[Array, "lanes outputs n"]:
+        return margins(self.X, theta, self.problem)
+
+    def risk(self, z: Array) -> Float[Array, " lanes"]:
+        return jnp.sum(self.problem.weight * jax.vmap(self.loss.value)(z, self.problem.args), -1)
+
+    def risk_and_residual(self, z: Array) -> tuple[Array, Array]:
+        risk, backward = jax.vjp(self.risk, z)
+        return risk, backward(jnp.ones_like(risk))[0]
+
+    def curvature(self, z: Array) -> Float[Array, "lanes outputs n"]:
+        curvature = self.problem.weight[:, None] * jax.vmap(self.loss.curvature)(z, self.problem.args)
+        curvature = jnp.where(curvature > 0, curvature, 0)  # One lane's NaN must not reach what all share.
+        # Past the margin a squared hinge is flat, and gives a step no length.
+        return jnp.where(curvature.sum(-1, keepdims=True) > 0, curvature, 1e-3 * self.problem.weight[:, None])
+
+    def regularizer(self, theta: Array) -> Float[Array, " lanes"]:
+        return dot(self.penalty * theta / 2 - self.tilt, theta)
+
+    def pull_back(self, residual: Array) -> Float[Array, "lanes outputs d+1"]:
+        """The transpose of `margins`."""
+        row_scale = self.problem.row_scale
+        scaled = residual if row_scale is None else residual * row_scale[:, None]
+        for_w = multiply(scaled.reshape(-1, len(self.X)), self.X).reshape(*residual.shape[:2], -1)
+        return jnp.concatenate([for_w, residual.sum(-1, keepdims=True)], axis=-1)
+
+    def gradient(self, theta: Array, residual: Array) -> Array:
+        return project(self.pull_back(residual) + self.penalty * theta - self.tilt, self.problem.free)
+
+    def risk_at_zero(self) -> Float[Array, " lanes"]:
+        return self.risk(jnp.zeros((*self.problem.free.shape, len(self.X)), self.X.dtype))
+
+
+def batch(loss: Loss, X: Matrix, problem: Problem) -> Batch:
+    scale = per_coefficient(problem.scale, 1)
+    unscale = jnp.where(scale == 0, 0, 1 / scale)
+    penalty = jnp.minimum(each(problem.l2) * unscale * unscale, _LARGEST_PENALTY)
+    penalty = jnp.where(scale == 0, _LARGEST_PENALTY, penalty) * (jnp.arange(scale.shape[-1]) < X.shape[1])
+    tilt = 0.0 if problem.tilt is None else problem.tilt * unscale
+    return Batch(loss, X, problem, penalty, tilt, scale, unscale)
+
+
+def dot(a: Array, b: Array) -> Float[Array, " lanes"]:
+    return jnp.sum(a * b, (1, 2))
+
+
+def each(per_lane: Array) -> Array:
+    """A value for each lane, shaped to multiply theta or the margins."""
+    return per_lane[:, None, None]
+
+
+def is_wide(X: Matrix) -> bool:
+    """Whether the span of the rows is at most half of the space of features."""
+    n, d = X.shape
+    return d >= 2 * n
+
+
+def suits_the_span(X: Array | Sparse) -> bool:
+    return not isinstance(X, Sparse) and is_wide(X) and len(X) <= _MAX_ROWS
+
+
+def newton_unknowns(X: Array | Sparse, outputs: int) -> int | None:
+    """The size of the system that a step of the sturdy solver solves, or None if that is too large."""
+    n, d = X.shape
+    if is_wide(X) and outputs * n * d > _MOST_ENTRIES:
+        return None
+    size = outputs * ((n if is_wide(X) else d) + 1)
+    return size if size <= _MOST_UNKNOWNS else None
+
+
+def needs_fallback(X: Array | Sparse, problem: Problem, finished: Array, iterations: Array) -> Array:
+    """Whether a lane has a sound problem but no proof, and was not asked to stop early."""
+    sound = problem.free.any() & (problem.l2 >= 0) & (True if problem.l1 is None else problem.l1 >= 0)
+    if newton_unknowns(X, len(problem.free)) is None:  # The quick solver would only run out again.
+        sound &= iterations < problem.max_iterations
+    return sound & ~finished & ~stopped_early(iterations, problem.max_iterations)
+
+
+def stopped_early(iterations: Array, max_iterations: Array) -> Array:
+    """Whether the user cut a fit short, with fewer iterations than any solver needs for a hard problem."""
+    return (iterations >= max_iterations) & (max_iterations < _EARLY)
+
+
+def with_patience(X: Array | Sparse, problem: Problem) -> Problem:
+    """The problem for a quick solver, which gives up once the sturdy one would have been quicker.
+
+    Newton's method takes up to 100 steps, each worth at least half an iteration for every unknown.
+    """
+    unknowns = newton_unknowns(X, len(problem.free))
+    if unknowns is None:
+        return problem
+    return problem._replace(max_iterations=jnp.minimum(problem.max_iterations, 3000 + 50 * unknowns))

@@ -6,20 +6,20 @@ on a few hundred likely columns if those can hold all that matter. A lane is con
 confirms it.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxclass.core.data import Matrix
 from jaxclass.core.sparse import Sparse
-from jaxclass.solvers.batch import TINY, Batch, batch, dot, each
 from jaxclass.solvers.diagonal import Diagonal, diagonal
 from jaxclass.solvers.duality import balanced, duality_gap, proven_tolerance
-from jaxclass.solvers.problem import VANISHED, ModelLoss, Problem, Solution
+from jaxclass.solvers.problem import TINY, VANISHED, Batch, ModelLoss, Problem, Solution, batch, dot, each
 
-_WORKING_SET = 192
-_FIRST_ROUND = 100
+_WORKING_SET = 192  # Columns that a round works on, if all that are in use fit in three quarters of it.
+_FIRST_ROUND = 100  # Iterations. Each later round may take as many as all before it.
 _MOST_REFUTED = 12  # Estimates that the duality gap did not confirm, after which a lane gives up.
 
 
@@ -60,10 +60,9 @@ def _is_close(metric: _Metric, theta: Array, slope: Array, value: Array, toleran
 
     That distance is taken as the length of w. The true gap falls as the square of this bound.
     """
-    reach = jnp.sqrt(dot(metric.size[..., :-1] * theta[..., :-1], theta[..., :-1]) + jnp.abs(value))
-    return slope * reach <= jnp.maximum(jnp.sqrt(tolerance) / 2, 100 * jnp.finfo(value.dtype).eps) * jnp.abs(
-        value
-    )
+    distance = jnp.sqrt(dot(metric.size[..., :-1] * theta[..., :-1], theta[..., :-1]) + jnp.abs(value))
+    share = jnp.maximum(jnp.sqrt(tolerance) / 2, 100 * jnp.finfo(value.dtype).eps)
+    return slope * distance <= share * jnp.abs(value)
 
 
 class _Rounds(NamedTuple):
@@ -74,7 +73,7 @@ class _Rounds(NamedTuple):
     active: Array
 
 
-def minimize_lasso(loss: ModelLoss, X: Any, problem: Problem, start: Solution) -> Solution:
+def minimize_lasso(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution) -> Solution:
     """Solve every lane of `problem`, which has an `l1`, over the one X."""
     lanes = batch(loss, X, problem)
     at_zero = lanes.risk_at_zero()
@@ -127,7 +126,7 @@ def minimize_lasso(loss: ModelLoss, X: Any, problem: Problem, start: Solution) -
             theta, stiffness, steps = jax.lax.switch(
                 jnp.where(active.any(), 1 + (in_use.sum() > _WORKING_SET * 3 // 4), 0),
                 [
-                    lambda: (theta, stiffness, 0 * allowed),
+                    lambda: (theta, stiffness, jnp.zeros_like(allowed)),
                     lambda: _on_columns(jax.lax.top_k(urge, _WORKING_SET)[1], *inputs),
                     lambda: _accelerate(*inputs),
                 ],
@@ -171,21 +170,25 @@ class _Motion(NamedTuple):
 def _accelerate(
     lanes: Batch, metric: _Metric, theta: Array, stiffness: Array, allowed: Array
 ) -> tuple[Array, Array, Array]:
-    free, tolerance = lanes.problem.free[..., None], lanes.problem.tolerance
+    free = lanes.problem.free[..., None]
+    tolerance = lanes.problem.tolerance
 
     def iterate(state: _Motion) -> _Motion:
         momentum = each(state.age / (state.age + 3))
-        ahead, z_ahead = state.theta + momentum * state.last_step, state.z + momentum * state.last_shift
+        ahead = state.theta + momentum * state.last_step
+        z_ahead = state.z + momentum * state.last_shift
         risk, residual = lanes.risk_and_residual(z_ahead)
         gradient = free * metric.centred(lanes.pull_back(residual) + lanes.penalty * ahead)
         length = 1 / (each(state.stiffness) * metric.size)
         new = _shrink(ahead - length * gradient, length * metric.threshold)
-        z, move = lanes.margins(metric.shifted(new, -1)), new - ahead
+        z = lanes.margins(metric.shifted(new, -1))
+        move = new - ahead
 
         # Slopes measure the curvature met, long after differences of float32 values are noise.
         size = dot(move, metric.size * move)
-        bend = dot(lanes.risk_and_residual(z)[1] - residual, z - z_ahead) + dot(move, lanes.penalty * move)
-        taken = state.running & (bend <= state.stiffness * size)
+        _, reached = lanes.risk_and_residual(z)
+        curvature = dot(reached - residual, z - z_ahead) + dot(move, lanes.penalty * move)
+        taken = state.running & (curvature <= state.stiffness * size)
         uphill = dot(move, metric.size * (new - state.theta)) < 0
         value = risk + lanes.regularizer(new) + _lasso(metric, new)
         close = taken & _is_close(metric, new, state.stiffness * jnp.sqrt(size), value, tolerance)
@@ -201,7 +204,17 @@ def _accelerate(
             state.running & ~close & (steps < allowed),
         )
 
-    z, centred = lanes.margins(theta), metric.shifted(theta, 1)
-    start = _Motion(centred, z, 0 * centred, 0 * z, 0 * stiffness, stiffness, 0 * allowed, allowed > 0)
+    z = lanes.margins(theta)
+    centred = metric.shifted(theta, 1)
+    start = _Motion(
+        centred,
+        z,
+        jnp.zeros_like(centred),
+        jnp.zeros_like(z),
+        jnp.zeros_like(stiffness),
+        stiffness,
+        jnp.zeros_like(allowed),
+        allowed > 0,
+    )
     end = jax.lax.while_loop(lambda state: state.running.any(), iterate, start)
     return jnp.where(each(allowed > 0), metric.shifted(end.theta, -1), theta), end.stiffness, end.steps

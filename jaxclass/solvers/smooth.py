@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxclass.core.data import Matrix
 from jaxclass.solvers import fallback, span
 from jaxclass.solvers.conjugate import minimize_lanes
 from jaxclass.solvers.lanes import as_lane, without_derivative
@@ -17,23 +19,28 @@ from jaxclass.solvers.problem import (
     Problem,
     Solution,
     margins,
+    needs_fallback,
     objective,
     per_coefficient,
     starting_at,
+    suits_the_span,
+    with_patience,
 )
 from jaxclass.solvers.proximal import minimize_lasso
 
+T = TypeVar("T")
 
-def minimize(loss: ModelLoss, X: Any, problem: Problem, start: Array, sturdy: bool) -> Solution:
+
+def minimize(loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy: bool) -> Solution:
     """Minimize J from `start`. The minimizer and minimum are differentiable in X and in `problem`.
 
     With `sturdy`, a lane that the quick solver does not prove goes on to the sturdy one.
     """
     if problem.l1 is not None and len(start) > 1:
         X, problem = without_derivative("a softmax fit with an L1 penalty", (X, problem))
-    quick = fallback.with_patience(X, problem)
+    quick = with_patience(X, problem)
     if problem.l1 is None:
-        solution = span.solve(minimize_lanes, loss, X, quick, starting_at(start))
+        solution = solve_lane(minimize_lanes, loss, X, quick, starting_at(start))
     else:
         solution = as_lane(minimize_lasso, loss, X, quick, starting_at(start))
     if sturdy:
@@ -42,15 +49,25 @@ def minimize(loss: ModelLoss, X: Any, problem: Problem, start: Array, sturdy: bo
     return solution._replace(theta=theta, objective=value)
 
 
-def settle(loss: ModelLoss, X: Any, problem: Problem, solution: Solution) -> Solution:
+def solve_lane(solver: Callable[..., T], options: Any, X: Matrix, problem: Problem, start: T) -> T:
+    """One lane of `solver`, whose results have a `theta`, in the span of the rows where that is smaller."""
+    if not suits_the_span(X):
+        return as_lane(solver, options, X, problem, start)
+    # The span depends on the scale, so only lanes that share a scale can share it.
+    return as_lane(
+        span.solve_in_span, (solver, options), (X, problem.scale), problem._replace(scale=None), start
+    )
+
+
+def settle(loss: ModelLoss, X: Matrix, problem: Problem, solution: Solution) -> Solution:
     """`solution` if it is proven, and otherwise the sturdy solver's."""
     if not fallback.is_possible(X, len(problem.free)):
         return solution
     return fallback.smooth(loss, X, problem, solution, is_unproven(X, problem, solution))
 
 
-def is_unproven(X: Any, problem: Problem, solution: Solution) -> Array:
-    return fallback.is_needed(X, problem, solution.converged | solution.vanished, solution.iterations)
+def is_unproven(X: Matrix, problem: Problem, solution: Solution) -> Array:
+    return needs_fallback(X, problem, solution.converged | solution.vanished, solution.iterations)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -81,7 +98,7 @@ def _optimum_jvp(loss: Loss, primals: Any, tangents: Any) -> Any:
             tolerance=jnp.minimum(problem.tolerance, 1e-8),
             max_iterations=jnp.maximum(problem.max_iterations, 1000),
         )
-        solve = span.solve if problem.l1 is None else as_lane
+        solve = solve_lane if problem.l1 is None else as_lane
         solution = solve(minimize_lanes, _Quadratic(loss), X, quadratic, starting_at(jnp.zeros_like(vector)))
         return jnp.where(solution.converged, solution.theta * size, jnp.nan)
 

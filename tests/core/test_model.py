@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import jaxclass as jc
-from jaxclass.core.model import is_model, leaf_roles, most
+from jaxclass.core.model import is_model, leaf_roles
+from jaxclass.core.stages import as_stages
 from tests.support import KEY, NearestMean, blobs
 
 
@@ -93,6 +94,7 @@ class Remaking:
     [jc.tree(3), jc.mlp(4, epochs=3)],
     ids=lambda model: type(model).__name__,
 )
+@pytest.mark.slow
 def test_a_traced_model_that_is_made_again_fits_the_same(model):
     X, y = blobs()
     plain = jc.fit(model, X, y)
@@ -105,20 +107,20 @@ def test_a_traced_model_that_is_made_again_fits_the_same(model):
 def test_an_ensemble_that_is_made_again_keeps_its_room_and_its_trees(model, name):
     def rooms(traced):
         again = made_anew(traced)
-        return most(again, name), most(again.base, "depth")
+        return as_stages(getattr(again, name)).most, as_stages(again.base.depth).most
 
     assert jax.jit(rooms)(model) == (7, 2)
 
 
 def test_a_path_of_stages_that_is_made_again_keeps_room_for_the_largest():
     path = dataclasses.replace(jc.tree(), depth=np.array([1, 3]), min_leaf=np.zeros(2))
-    assert jax.vmap(lambda tree: most(replaced(tree), "depth"))(path).tolist() == [3, 3]
+    assert jax.vmap(lambda tree: as_stages(replaced(tree).depth).most)(path).tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("depth", [2, 9, 9.0, np.int64(9)])
 def test_a_concrete_count_brings_its_own_room(depth):
     def room(tree):
-        return most(dataclasses.replace(tree, depth=depth), "depth")
+        return as_stages(dataclasses.replace(tree, depth=depth).depth).most
 
     assert jax.jit(room)(jc.tree(5)) == depth
 
@@ -139,4 +141,4 @@ def test_a_count_of_unknown_room_is_refused(change, message):
 
 def test_remembering_the_room_keeps_no_tracer_alive():
     with jax.checking_leaks():
-        assert jax.jit(lambda tree: most(replaced(tree), "depth"))(jc.tree(5)) == 5
+        assert jax.jit(lambda tree: as_stages(replaced(tree).depth).most)(jc.tree(5)) == 5

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import jaxclass as jc
-from jaxclass.edge import packing
+from jaxclass.core import packing
 from tests.support import TIGHT, NearestMean, compilations, counts, gap, scaled_logistic
 
 X, Y = counts()
@@ -76,6 +76,7 @@ def test_a_bad_entry_is_placed():
 
 @pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.parametrize(("n", "d", "classes"), [(120, 1500, 2), (120, 1500, 3), (3000, 40, 2)])
+@pytest.mark.slow
 def test_every_sparse_lane_reaches_the_optimum(n, d, classes):
     X, y = counts(n, d, classes)
     X = X if d < 100 else X + scipy.sparse.random(n, d, 0.02, random_state=0)
@@ -99,6 +100,7 @@ def test_every_sparse_lane_reaches_the_optimum(n, d, classes):
     ],
     ids=range(5),
 )
+@pytest.mark.slow
 def test_sparse_and_dense_give_the_same_model(model):
     sparse, dense = jc.fit(model, X, Y), jc.fit(model, X.toarray(), Y)
     expected = dense.predict_proba(X.toarray())

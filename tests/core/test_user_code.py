@@ -13,7 +13,7 @@ import pytest
 from flax import nnx
 
 import jaxclass as jc
-from jaxclass.edge import fingerprints
+from jaxclass.storage import fingerprints
 from tests.support import KEY, blobs, compilations, newton
 
 X, Y = blobs()
@@ -218,7 +218,7 @@ def test_loading_refuses_another_loss_metric_or_class(tmp_path):
 def test_the_digest_of_a_tuned_grid_does_not_depend_on_the_seed_for_hashes():
     script = """
 import jaxclass as jc
-from jaxclass.edge.fingerprints import _digest, _encoded
+from jaxclass.storage.fingerprints import _digest, _encoded
 grid = jc.grid(jc.svm, l2=[1, 2], tolerance=0.1, max_iterations=9, loss="hinge") + jc.tree() + jc.mlp()
 text, encode = _encoded([jc.tuned(grid)])
 print(_digest(text, *encode.arrays))

@@ -50,6 +50,30 @@ def differences(grid, rows, options, folder):
     return {name: float(np.abs(one - other).max()) for name, (one, other) in pairs.items()}
 
 
+def studies(folder, shard):
+    """How far the other studies are from their results on one device."""
+    grid = (
+        jc.grid(NearestMean, shrink=np.linspace(0, 0.5, 4))
+        if shard == "lanes"
+        else jc.logistic(0.1, tolerance=TIGHT)
+    )
+
+    def results(**options):
+        null = jc.permutation_test(grid, *blobs(), 9, metric="log_loss", **options).null
+        if shard == "lanes":
+            return [
+                null,
+                jc.learning_curve(grid, *blobs(), [0.5, 1.0], metric="log_loss", **options)["log_loss"],
+            ]
+        return [
+            null,
+            jc.fit(grid, *blobs(), class_weight="balanced", devices=options.get("devices")).params.w,
+        ]
+
+    pairs = zip(results(), results(devices="all", shard=shard, checkpoint=folder), strict=True)
+    return [float(np.abs(one - other).max()) for one, other in pairs]
+
+
 def refusal(call):
     try:
         call()
@@ -63,7 +87,10 @@ def main(out, suite):
     warnings.filterwarnings("ignore", ".*hidden=4.*did not converge")  # One step may not beat a guess.
     found = {name: differences(*job, Path(out) / name) for name, job in SUITES[suite].items()}
     report = {"differences": found, "devices": jax.device_count()}
+    if suite in ("lanes", "hosts"):
+        report["studies"] = studies(Path(out) / "studies", "lanes")
     if suite == "rows":
+        report["studies"] = studies(Path(out) / "studies", "rows")
         report["plan"] = vars(jc.plan(scaled_logistic(0.1), *blobs(200_001, 100), devices=8, **ROWS))
     if suite == "lanes":
         report["plan"] = vars(jc.plan(PATH, *blobs(), devices=8, max_lanes=3))

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 
 import jaxclass as jc
-from jaxclass.edge.cross_validate import runnable
-from jaxclass.edge.jobs import set_up
-from jaxclass.selection.families import families
-from jaxclass.selection.grid import as_grid
-from jaxclass.selection.programs import anchor_tile, fit_tile, score_shape, score_tile
-from jaxclass.selection.shapes import fill, wished
+from jaxclass.engine.grid import as_grid, families
+from jaxclass.engine.programs import anchor_tile, fit_tile, score_tile
+from jaxclass.engine.tiles import fill, share_of_a_device, wished
+from jaxclass.inputs.task import read_task
 from tests.support import SmallNet, bars, blobs, counts, focal, messy, scaled_logistic
 
 DENSE = blobs(classes=3)
@@ -40,30 +38,24 @@ NETWORKS = {
 
 def tile_texts(model, rows, folds=3):
     """Each family's programs, in the shape that an accelerator gets."""
-    setup = set_up(as_grid(model, ""), *rows, folds, 0, weights=None, class_weight=None, metric="error")
-    job = setup.job
-    for family in families(runnable(setup, False)):
-        wish = wished(job, family, family.model(family.runs[0][0]))
-        shape = fill(job, family, wish.lanes, wish.whole_fits)
-        leaves = family.stacked(np.full((shape.runs, shape.steps), family.runs[0][0]))
-        numbers, static = np.arange(shape.folds), {"layout": family.layout, "shape": tuple(shape)}
+    grid = as_grid(model, "")
+    task, resources = read_task(grid.models, *rows, folds)
+    for family in families(list(map(task.rewritten, grid.models))):
+        whole = share_of_a_device(task, resources.placement, family)
+        shape = fill(whole, wished(task, resources, family), family.staged)
+        leaves = family.stacked(np.full((shape.runs, shape.steps), family.first))
+        numbers, static = np.arange(shape.folds), {"layout": family.layout, "shape": shape}
 
         def tile(data, folds_, leaves, numbers, held_out, static=static):
-            start = (
-                anchor_tile.function(leaves, data, None, balanced=False, most=99, **static)
-                if folds == "loo"
-                else None
-            )
-            fitted = fit_tile.function(
-                (data, folds_), leaves, numbers, 0, None, start, balanced=False, **static
-            )
+            start = anchor_tile.function(leaves, data, most=99, **static) if folds == "loo" else None
+            fitted = fit_tile.function((data, folds_), leaves, numbers, 0, start, **static)
             scoring = data.X, leaves, fitted[0], held_out, None
             return jax.tree.leaves(
-                (fitted, score_tile.function(*scoring, row_shape=score_shape(data), **static))
+                (fitted, score_tile.function(*scoring, row_shape=data.score_shape, **static))
             )
 
         inputs, structure = jax.tree.flatten(
-            (job.data, job.folds, leaves, numbers, job.held_out.rows[numbers])
+            (task.data, task.folds, leaves, numbers, task.held_out.rows[numbers])
         )
         flat = jax.jit(
             lambda *inputs, tile=tile, structure=structure: tile(*jax.tree.unflatten(structure, inputs))

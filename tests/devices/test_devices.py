@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxclass as jc
-from jaxclass.selection.threads import require_threads
+from jaxclass.engine.resources import require_threads
 from tests.devices.runs import SUITES
 from tests.support import NearestMean, blobs, counts
 
@@ -27,6 +27,7 @@ def reports(folder, suite, *hosts):
             process.wait()
     found = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(len(processes))]
     for report in found:
+        assert suite == "inputs" or max(report["studies"]) < 5e-4
         assert list(report["differences"]) == list(SUITES[suite])
         for name, differences in report["differences"].items():
             assert differences["resumed"] == 0, name

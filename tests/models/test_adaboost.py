@@ -9,6 +9,7 @@ from tests.support import KEY, NearestMean, blobs
 
 
 @pytest.mark.parametrize(("classes", "depth"), [(2, 1), (3, 2)])
+@pytest.mark.slow
 def test_votes_match_scikit_learn(classes, depth):
     for seed in range(5):
         X, y = blobs(60, 4, classes, seed)
@@ -28,6 +29,7 @@ def test_votes_match_scikit_learn(classes, depth):
         )
 
 
+@pytest.mark.slow
 def test_real_adaboost_adds_up_log_odds():
     X, y = blobs(60)
     weights = np.random.default_rng(0).uniform(0.5, 2, 60)
@@ -57,6 +59,7 @@ def test_nested_spheres():
 
 
 @pytest.mark.parametrize("variant", ["discrete", "real"])
+@pytest.mark.slow
 def test_boosting_to_zero_error(variant):
     X, _ = blobs()
     for y, rounds in ((X[:, 0] > 0, 1), (X[:, 0] + X[:, 1] > 0, 100)):
@@ -101,6 +104,7 @@ def test_an_imprecise_round_is_passed_on(rounds, imprecise):
 
 
 @pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.slow
 def test_rounds_are_a_path_beside_other_axes():
     X, y = blobs(classes=3)
     cv = jc.cross_validate(jc.grid(jc.adaboost, min_leaf=[0.0, 0.2], rounds=range(1, 31)), X, y)
@@ -111,6 +115,7 @@ def test_rounds_are_a_path_beside_other_axes():
 
 
 @pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.slow
 def test_each_target_may_choose_its_own_rounds():
     X = np.random.default_rng(0).integers(0, 5, (200, 3))
     Y = np.column_stack([X[:, 0] > 1, (X[:, 1] > 0) & (X[:, 1] < 4)])

@@ -32,6 +32,7 @@ def test_a_temperature_minimizes_the_log_loss_and_changes_no_prediction():
     np.testing.assert_array_equal(fitted.predict(X), cv.refit().predict(X))
 
 
+@pytest.mark.slow
 def test_any_scale_of_scores_gives_the_same_posteriors_and_so_no_gradient():
     X, _ = blobs()
     y = X[:, 0] > 0  # Separable.
@@ -45,6 +46,7 @@ def test_any_scale_of_scores_gives_the_same_posteriors_and_so_no_gradient():
 
 
 @pytest.mark.parametrize("method", ["platt", "temperature"])
+@pytest.mark.slow
 def test_a_class_of_one_row_stays_rare(method):
     X, y = blobs(seed=1)
     y[0] = 2
@@ -52,6 +54,7 @@ def test_a_class_of_one_row_stays_rare(method):
     assert fitted.predict_proba(X * 0.3)[:, 2].mean() == pytest.approx(0.01, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_class_of_one_group_keeps_its_share():
     X, y = blobs(classes=3)
     groups = np.where(y == 2, -1, np.arange(103))

@@ -9,6 +9,7 @@ from tests.support import blobs
 X, Y = blobs(4000, 9, classes=3)
 
 
+@pytest.mark.slow
 def test_a_forest_is_as_good_as_scikit_learns_and_knows_its_error():
     fitted = jc.fit(jc.forest(60), X[:1000], Y[:1000])
     peer = RandomForestClassifier(60, random_state=0).fit(X[:1000], Y[:1000])
@@ -50,6 +51,7 @@ def test_constant_columns_do_not_end_a_branch():
 
 
 @pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.slow
 def test_the_number_of_trees_is_a_path():
     cv = jc.cross_validate(jc.grid(jc.forest, trees=range(1, 21), depth=4), X[:200], Y[:200])
     alone = jc.cross_validate(jc.forest(5, 4), X[:200], Y[:200])

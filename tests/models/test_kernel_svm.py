@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -5,7 +6,6 @@ from sklearn.metrics import pairwise
 from sklearn.svm import SVC
 
 import jaxclass as jc
-from jaxclass.selection.tiles import Tiles
 from tests.support import blobs
 
 X, Y = blobs(600, 4)
@@ -32,6 +32,7 @@ def squared_of_matrices(A, B, offset):
     ],
     ids=["rbf", "in blocks", "default gamma", "linear", "polynomial", "of two rows", "of matrices"],
 )
+@pytest.mark.slow
 def test_objective_scores_and_support_match_libsvm(settings, K):
     fitted = jc.fit(jc.kernel_svm(1e-3, **settings), X, Y)
     peer = SVC(kernel="precomputed", C=1 / (1e-3 * 600), tol=1e-6).fit(K, Y)
@@ -49,6 +50,7 @@ def test_objective_scores_and_support_match_libsvm(settings, K):
 
 
 @pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.slow
 def test_folds_classes_and_penalties_share_one_gram_matrix_and_one_X():
     X, y = blobs(500, 4, 4)
     grid = jc.grid(jc.kernel_svm, gamma=[0.1, 1.0], l2=np.logspace(-1, -4, 4), tolerance=1e-5)
@@ -61,7 +63,15 @@ def test_folds_classes_and_penalties_share_one_gram_matrix_and_one_X():
         np.testing.assert_allclose(cv.out_of_fold(index)[~rows], jc.predictions.posterior(h), atol=5e-3)
         assert rows[np.asarray(cv.params(index, 3).support)].all()
     assert cv._outcomes.whole(0).params.rows.base.strides[0] == 0
-    assert Tiles(cv._outcomes.job, cv._outcomes._families[0]).shape == (1, 5, 4)
+    assert cv._outcomes.plan(cv._outcomes.families[0]).shape == (1, 5, 4)
+
+
+def test_a_tolerance_below_the_noise_of_float32_is_given_up_promptly():
+    X, y = blobs(500, 4, 4)
+    first_try = jc.data(X, y == 0).replace(provisional=True)
+    _, info = jax.jit(lambda model: model.fit(first_try, None))(jc.kernel_svm(1e-4, 1.0, tolerance=1e-5))
+    assert info.imprecise
+    assert info.iterations < 20
 
 
 def test_an_offset_changes_nothing_under_the_rbf_kernel():

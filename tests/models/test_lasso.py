@@ -49,6 +49,7 @@ def mostly_noise(n, d, classes):
     ],
     ids=["two classes", "softmax", "wide", "elastic net past the working set", "unscaled"],
 )
+@pytest.mark.slow
 def test_paths_reach_the_minimum_with_exact_zeros(rows, l2):
     (X, y), l1 = rows, np.logspace(0, -3, 10)
     cv = jc.cross_validate(jc.grid(jc.logistic, l2=l2, l1=l1), X, y)
@@ -76,6 +77,7 @@ def test_a_squared_loss_gives_the_soft_threshold():
 
 
 @pytest.mark.usefixtures("float64")
+@pytest.mark.slow
 def test_the_gradient_in_l1_matches_finite_differences():
     data = jc.data(*mostly_noise(200, 20, 2))
     folds = jc.kfold(data, 3)

@@ -28,6 +28,7 @@ def numpy_huber(margin):
     ],
     ids=["squared hinge", "exponential", "focal", "huber", "not convex"],
 )
+@pytest.mark.slow
 def test_any_smooth_loss_reaches_the_minimum_that_scipy_finds(loss, settings, of_margin):
     X, y = blobs()
     for l2 in (0.1, 1e-3):
@@ -39,18 +40,25 @@ def test_any_smooth_loss_reaches_the_minimum_that_scipy_finds(loss, settings, of
         assert objective(np.append(params.w, params.b)) <= scipy_minimum(objective, 5).fun * (1 + 1e-4)
 
 
-def test_a_kinked_loss_is_never_called_converged_far_from_its_minimum():
-    X, y = blobs()
-    fitted = jc.linear(lambda h, y: jnp.maximum(0, 1 - y * h), 1e-3).fit(jc.data(X, y), None)
+def test_a_kinked_loss_reaches_its_minimum_but_is_flagged():
     from sklearn.svm import SVC
 
+    X, y = blobs()
+    params, info = jc.linear(lambda h, y: jnp.maximum(0, 1 - y * h), 1e-3).fit(jc.data(X, y), None)
     peer = SVC(kernel="linear", C=1 / (1e-3 * len(y)), tol=1e-8).fit(X, y)
-    lowest = jc.objectives.regularized(
-        peer.coef_[0], -peer.intercept_[0], X, 2 * y - 1, loss=jc.losses.hinge, l2=1e-3
+
+    def objective(w, b):
+        return np.maximum(0, 1 - (2 * y - 1) * (X @ w - b)).mean() + 1e-3 / 2 * w @ w
+
+    excess = (
+        objective(np.asarray(params.w), float(params.b)) / objective(peer.coef_[0], -peer.intercept_[0]) - 1
     )
-    assert not fitted[1].converged or fitted[1].objective <= lowest * (1 + 1e-3)
+    assert abs(excess) < 1e-3
+    assert info.objective == pytest.approx(objective(np.asarray(params.w), float(params.b)), rel=1e-4)
+    assert not info.converged  # A kink leaves no proof.
 
 
+@pytest.mark.slow
 def test_a_loss_that_gives_nan_is_an_error():
     with pytest.raises(FloatingPointError, match="failed"):
         jc.fit(jc.linear(lambda h, y: jnp.log(y * h - 1)), *blobs())

@@ -25,6 +25,7 @@ def libsvm_dual(X, y, l2, weight):
 
 @pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.parametrize(("n", "d", "noise"), [(103, 4, 0), (2600, 20, 3), (40, 200, 3)])
+@pytest.mark.slow
 def test_every_lane_matches_libsvm_and_its_gap_is_a_true_bound(n, d, noise):
     X, y = blobs(n, d)
     X += 2 + noise * np.random.default_rng(1).normal(size=X.shape)
@@ -107,6 +108,7 @@ def contradiction():
     [contradiction(), blobs(60, 2), ([[1.0], [1.0]], [0, 1]), (load_iris().data, load_iris().target == 2)],
     ids=["one point with both labels", "overlap", "nothing else", "iris"],
 )
+@pytest.mark.slow
 def test_not_separable_is_said_promptly(rows):
     with pytest.raises(ValueError, match="not separable"):
         jc.fit(jc.hard_margin_svm(), *rows)

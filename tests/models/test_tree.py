@@ -25,6 +25,7 @@ def weighted_rows(seed, n=60, d=4, classes=3):
     ("criterion", "depth", "d", "min_leaf"),
     [("gini", None, 4, 0), ("entropy", 3, 40, 0), ("gini", None, 4, 0.1)],
 )
+@pytest.mark.slow
 def test_partitions_match_scikit_learn(criterion, depth, d, min_leaf):
     for seed in range(8):
         X, y, weights = weighted_rows(seed, d=d)
@@ -52,6 +53,7 @@ def test_more_values_than_bins_still_reach_pure_leaves():
 
 
 @pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.slow
 def test_a_depth_path_is_one_fit_that_equals_separate_ones():
     X, y = blobs(classes=3)
     cv = jc.cross_validate(jc.grid(jc.tree, depth=[4, 1, None, 2]), X, y)
@@ -136,6 +138,7 @@ def test_only_trees_take_missing_values():
         jc.fit(jc.tree(), X, y)
 
 
+@pytest.mark.slow
 def test_a_slanted_boundary_picks_the_oblique_rule():
     X = np.random.default_rng(0).normal(size=(600, 4)) * [1, 100, 1, 1]
     y = X @ [1, -0.01, 1, 0] > 0

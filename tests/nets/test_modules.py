@@ -98,6 +98,7 @@ def test_laying_out_convolutions_changes_no_gradient(settings):
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), ours, plain)
 
 
+@pytest.mark.slow
 def test_a_frozen_network_runs_once_for_all_folds_and_candidates(monkeypatch):
     module = SmallNet(6, nnx.Rngs(0))
     module.eval()

@@ -9,8 +9,8 @@ import pytest
 from scipy.special import expit, softmax
 
 import jaxclass as jc
+from jaxclass.engine.tiles import TilePrograms
 from jaxclass.nets.batches import draws
-from jaxclass.selection.tiles import Tiles
 from tests.support import KEY, blobs, compilations, gap
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -79,7 +79,7 @@ def test_only_fits_that_share_batches_share_a_tile_on_a_cpu(monkeypatch):
     if jax.default_backend() != "cpu":
         pytest.skip("accelerators gain from any lanes")
     shapes = []
-    monkeypatch.setattr(Tiles, "_compile", lambda tiles: shapes.append(tuple(tiles.shape)) or 1 / 0)
+    monkeypatch.setattr(TilePrograms, "_compile", lambda tiles: shapes.append(tuple(tiles.shape)) or 1 / 0)
     for axes in (
         {"learning_rate": [0.1, 0.2], "epochs": [1, 2, 3]},
         {"seed": [0, 1]},
@@ -109,14 +109,15 @@ def test_a_million_rows_are_each_drawn_as_their_weight_asks():
     assert np.ptp(behind) < 1.01
 
 
+@pytest.mark.slow
 def test_bytes_stay_bytes_and_a_memory_map_gives_the_same_model(tmp_path):
     pixels = np.clip(128 + 30 * X, 0, 255).astype(np.uint8).reshape(-1, 2, 2)
     np.save(tmp_path / "X.npy", pixels)
     model = jc.mlp(8, epochs=3, batch=32, preprocess=jc.images.normalize, augment=jc.images.random_flip)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     whole, streamed = (jc.cross_validate(model, rows, Y, 2) for rows in (pixels, mapped))
-    assert whole._setup.prepared.data.X.dtype == np.uint8
-    assert not jax.tree.leaves(streamed._setup.prepared.data.X)
+    assert whole._task.data.X.dtype == np.uint8
+    assert not jax.tree.leaves(streamed._task.data.X)
     np.testing.assert_allclose(streamed.out_of_fold(), whole.out_of_fold(), atol=1e-5)
     np.testing.assert_allclose(
         streamed.refit().predict_proba(mapped), whole.refit().predict_proba(pixels), atol=1e-5

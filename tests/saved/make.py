@@ -8,7 +8,7 @@ from flax import nnx
 from scipy.sparse import csr_array
 
 import jaxclass as jc
-from jaxclass.edge.saving.archive import VERSION
+from jaxclass.storage.archive import VERSION
 from tests.support import blobs, messy, scaled_logistic
 
 FOLDER = Path(__file__).parent

@@ -13,6 +13,7 @@ def reference(X, y, folds, l2):
 
 
 @pytest.mark.parametrize(("d", "classes"), [(4, 2), (4, 3), (300, 2)])
+@pytest.mark.slow
 def test_value_and_gradient_match_finite_differences_of_an_independent_fit(d, classes):
     X, y = blobs(d=d, classes=classes)
     if d > len(y):
@@ -35,6 +36,7 @@ def test_value_and_gradient_match_finite_differences_of_an_independent_fit(d, cl
     ],
     ids=["chain", "loss setting", "a user's model"],
 )
+@pytest.mark.slow
 def test_gradients_reach_any_traced_setting(make):
     data = jc.data(*blobs())
     folds = jc.kfold(data, 3)

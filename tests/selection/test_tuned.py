@@ -86,6 +86,7 @@ def test_a_failed_candidate_is_reported_and_cannot_win():
 @pytest.mark.parametrize(
     "model", [jc.tuned(jc.grid(Spy, slope=[-1.0, 1.0]), 2), jc.calibrated(Spy(), folds=2)]
 )
+@pytest.mark.slow
 def test_no_group_is_on_both_sides_of_an_inner_split(model):
     rows, y, groups = grouped()
     assert not jc.cross_validate(model, rows, y, 3, groups=groups).scores["error"].any()

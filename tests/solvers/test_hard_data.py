@@ -48,6 +48,7 @@ def excess(params, J):
         (jc.svm(loss="squared_hinge"), "squared_hinge", 1e-4, 0),
     ],
 )
+@pytest.mark.slow
 def test_an_outlier_on_the_right_side_does_not_hide_its_column(model, loss, l2, l1):
     for flaw in (one_cell, code_in_one_class, one_row):
         X, y = gaussian()
@@ -78,6 +79,7 @@ def test_l1_finds_a_signal_in_the_difference_of_two_prices():
 
 
 @pytest.mark.parametrize("column", ["year", "constant", "cities"])
+@pytest.mark.slow
 def test_rbf_distances_do_not_cancel(column):
     random = np.random.default_rng(0)
     X = random.normal(size=(120, D))
@@ -160,6 +162,7 @@ _SHARED = ("logistic", "unpenalized", "lasso", "elastic net", "squared hinge", "
         for name in [*hard_fits.KINDS, *hard_fits.TREES]
     ],
 )
+@pytest.mark.slow
 def test_seeded_hard_tables_agree_with_an_independent_answer(name):
     results = [hard_fits.attempt(name, hard_fits.FORMS[0], seed) for seed in range(5000, 5008)]
     assert not list(filter(hard_fits.is_wrong, results))

@@ -33,6 +33,7 @@ def awkward(n, d, classes, seed):
     ("n", "d", "classes"), [(200, 12, 2), (5000, 30, 2), (3000, 8, 4), (400, 300, 2), (30, 300, 2)]
 )
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_every_lane_reaches_the_optimum_in_float32(n, d, classes, seed):
     X, y = awkward(n, d, classes, seed)
     random = np.random.default_rng(seed)
@@ -44,6 +45,7 @@ def test_every_lane_reaches_the_optimum_in_float32(n, d, classes, seed):
         assert gap(lane(params, index), X, y, l2[index], weights[index]) < 1e-4
 
 
+@pytest.mark.slow
 def test_lanes_with_nothing_in_common_still_converge():
     X, y = blobs(6000, 30)
     X[:2000] *= np.logspace(-3, 3, 30)
@@ -54,6 +56,7 @@ def test_lanes_with_nothing_in_common_still_converge():
     assert max(gap(lane(params, index), X, y, 1e-3, weights[index]) for index in range(3)) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_finished_lane_stays_put_beside_a_slow_one():
     X, y = blobs()
     data = jc.data(X, y)
@@ -76,6 +79,7 @@ def test_a_broken_lane_does_not_infect_its_neighbours():
     assert gap(lane(params, 3), X, y, 0.001) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_useless_start_is_dropped():
     X, y = blobs()
     data = jc.data(X, y)
@@ -86,6 +90,7 @@ def test_a_useless_start_is_dropped():
 
 
 @pytest.mark.usefixtures("float64")
+@pytest.mark.slow
 def test_float64_is_used_when_enabled():
     X, y = blobs()
     params, info = jc.logistic(0.01, tolerance=1e-22).fit(jc.data(X, y), KEY)
@@ -106,6 +111,7 @@ def test_nested_vmaps_become_one_call_of_the_solver():
     assert "(tensor<15x103xf32>, tensor<103x4xf32>) -> tensor<15x4xf32>" in text
 
 
+@pytest.mark.slow
 def test_vmap_over_X_itself():
     X, y = blobs()
     stack = np.stack([X, 2 * X[:, ::-1]])
@@ -115,6 +121,7 @@ def test_vmap_over_X_itself():
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(("n", "d", "classes"), [(40, 3, 2), (40, 3, 3), (12, 40, 2)])
+@pytest.mark.slow
 def test_the_optimum_is_differentiable_in_the_penalty_weights_and_features(n, d, classes):
     X, y = blobs(n, d, classes)
     random = np.random.default_rng(0)

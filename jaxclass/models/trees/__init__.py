@@ -1,1 +1,1 @@
-"""Growing one tree, for `tree`, `forest` and `adaboost`."""
+"""Trees, forests and AdaBoost."""

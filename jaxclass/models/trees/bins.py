@@ -68,7 +68,8 @@ def bins(
         return found
 
     def row(code: Array) -> tuple[Array, Array]:
-        place, width = jnp.cumsum(code > 0, dtype=jnp.int32), d + -d % SLAB
+        place = jnp.cumsum(code > 0, dtype=jnp.int32)
+        width = d + -d % SLAB
         cells = code.astype(jnp.int32) << d.bit_length() | jnp.arange(d, dtype=jnp.int32)
         padding = jnp.arange(width, dtype=jnp.int32) % d  # Additions to one cell would wait for each other.
         listed = padding.at[jnp.where(code > 0, place - 1, width)].set(cells, mode="drop")

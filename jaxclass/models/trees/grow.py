@@ -40,11 +40,13 @@ def grow(
 
     Weights are summed in float64, whatever the caller's setting. The result is in the type of X.
     """
-    X, terms = data.X, jnp.zeros((growth.nodes, growth.terms), data.X.dtype)
+    X = data.X
+    terms = jnp.zeros((growth.nodes, growth.terms), data.X.dtype)
     weight = data.weight.astype(jnp.float64)
     least = min_leaf * weight.sum() * (1 - WEIGHT_ROUNDING)
     search = Search(growth, Affine(X.base, X.scale, jnp.zeros_like(X.shift)), bins, least)
-    totals, each = data.replace(weight=weight).class_totals(), jnp.zeros(growth.nodes, jnp.int32)
+    totals = data.replace(weight=weight).class_totals()
+    each = jnp.zeros(growth.nodes, jnp.int32)
     root = Nodes(
         feature=terms.astype(jnp.int32),
         coefficient=terms,
@@ -62,11 +64,13 @@ def grow(
     groups = -(-growth.widest // max(_GROUP_CELLS // (growth.features * data.n_classes), 1))
     width = -(-growth.widest // groups)
     numbers = jnp.arange(len(weight), dtype=jnp.int32) if bins.order is None else bins.order
-    rows = Rows(numbers, 0 * numbers, data.y.astype(jnp.int32)[numbers], weight[numbers])
+    rows = Rows(numbers, jnp.zeros_like(numbers), data.y.astype(jnp.int32)[numbers], weight[numbers])
     rows = _partition(rows, rows.weight > 0, numbers < 0, groups * width)
     one = jnp.int32(1)
     count = _can_split(totals, search.min_leaf) * one
-    start = _Level(root, one, 0 * one, jnp.zeros(groups * width, jnp.int32), count, rows, UNUSED * one)
+    start = _Level(
+        root, one, jnp.zeros_like(one), jnp.zeros(groups * width, jnp.int32), count, rows, UNUSED * one
+    )
     end = jax.lax.while_loop(
         lambda state: (state.waiting > 0) & (state.level < depth),
         lambda state: _split(
@@ -90,7 +94,8 @@ def _can_split(totals: Float[Array, "*nodes classes"], min_leaf: Array) -> Bool[
 
 def _rules(search: Search, state: _Level, width: int, key: Array) -> Rules:
     """The rule of each open node, found `width` nodes at a time."""
-    d, widest = search.X.shape[1], len(state.open)
+    d = search.X.shape[1]
+    widest = len(state.open)
     shuffled = (
         jax.random.permutation(key, jnp.arange(d, dtype=jnp.int32)) if search.growth.features < d else None
     )
@@ -116,7 +121,10 @@ def _rules(search: Search, state: _Level, width: int, key: Array) -> Rules:
 
 def _split(search: Search, state: _Level, rules: Rules) -> _Level:
     """Write the rules and their children into the tree, and open the children that can be split."""
-    tree, rows, widest, room = state.tree, state.rows, len(state.open), search.growth.nodes
+    tree = state.tree
+    rows = state.rows
+    widest = len(state.open)
+    room = search.growth.nodes
     value, right = search.route(rules, rows)
     side = right.astype(jnp.int32)
     children = jnp.zeros((2, widest, tree.weight.shape[1]), rows.weight.dtype)
@@ -127,7 +135,8 @@ def _split(search: Search, state: _Level, rules: Rules) -> _Level:
     wanted = (rules.gain > -jnp.inf) & (sizes > 0).all(0)
     left = state.size + 2 * (jnp.cumsum(wanted, dtype=jnp.int32) - 1)
     split = wanted & (left + 1 < room)
-    parent, child = jnp.where(split, state.open, room), jnp.where(split, jnp.stack([left, left + 1]), room)
+    parent = jnp.where(split, state.open, room)
+    child = jnp.where(split, jnp.stack([left, left + 1]), room)
     gain = rules.gain * sizes.sum(0)
     right_heavier = sizes[1] > sizes[0] * (1 + WEIGHT_ROUNDING)
     of_parents = {
@@ -168,7 +177,8 @@ def _between(value: Array, side: Array, node: Array, widest: int) -> tuple[Array
     outwards = jnp.where(missing, 0, value * (1 - 2 * side))
     ends = jnp.full((3, widest), -jnp.inf, value.dtype)
     ends = ends.at[jnp.where(missing, 2, side), node].max(outwards, mode="drop")
-    low, high = ends[0], -ends[1]
+    low = ends[0]
+    high = -ends[1]
     # A new value at the very middle goes left, however its units were rounded.
     rounding = 4 * jnp.finfo(value.dtype).eps * jnp.maximum(jnp.abs(low), jnp.abs(high))
     middle = low / 2 + high / 2 + jnp.minimum(rounding, (high - low) / 8)
@@ -179,7 +189,8 @@ def _between(value: Array, side: Array, node: Array, widest: int) -> tuple[Array
 
 def _partition(rows: Rows, first: Bool[Array, " n"], second: Bool[Array, " n"], closed: int) -> Rows:
     """The rows of `first`, then those of `second`, in their order; then padding, in the node `closed`."""
-    n, counts = len(first), jnp.cumsum(jnp.stack([first, second]), 1, jnp.int32)
+    n = len(first)
+    counts = jnp.cumsum(jnp.stack([first, second]), 1, jnp.int32)
     place = jnp.where(first, counts[0] - 1, jnp.where(second, counts[0, -1] + counts[1] - 1, n))
     source = jnp.zeros(n, jnp.int32).at[place].set(jnp.arange(n, dtype=jnp.int32), mode="drop")
     rows = jax.tree.map(lambda part: part[source], rows)

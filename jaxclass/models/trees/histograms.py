@@ -67,8 +67,10 @@ class Group(NamedTuple):
 
     def whole_histogram(self, bins: Bins, count: int) -> Array:
         """`histogram` of every column, in time that follows the entries outside bin 0."""
-        (classes, nodes), d = self.totals.shape, bins.code.shape[1]
-        listed, lengths = bins.listed, bins.lengths
+        classes, nodes = self.totals.shape
+        d = bins.code.shape[1]
+        listed = bins.listed
+        lengths = bins.lengths
         if listed is None or lengths is None:
             return self.histogram(lambda rows: bins.code[rows.number], d, count)
 
@@ -86,7 +88,8 @@ class Group(NamedTuple):
 
 
 def _add(total: Array, cell: Int[Array, "rows width"], offset: Array, weight: Array) -> Array:
-    index, weights = (cell + offset[:, None]).ravel(), jnp.broadcast_to(weight[:, None], cell.shape).ravel()
+    index = (cell + offset[:, None]).ravel()
+    weights = jnp.broadcast_to(weight[:, None], cell.shape).ravel()
     return total.at[index].add(weights, mode="promise_in_bounds", wrap_negative_indices=False)
 
 

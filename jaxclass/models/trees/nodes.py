@@ -6,11 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclass.core.data import Matrix
+from jaxclass.core.fitting import ABSENT_LOG_ODDS
+from jaxclass.core.model import Model
 from jaxclass.core.rows import in_blocks, on_rows
 from jaxclass.core.views import Affine, as_array, as_view, is_sparse
-from jaxclass.functional.predictions import ABSENT_LOG_ODDS
 
 UNUSED = 2**31 - 1  # The level of a node that was not grown.
 
@@ -45,12 +48,13 @@ class Nodes:
     depth: Int[Array, ""]
     nudge: Float[Array, " nodes"] | None = None
 
-    def leaves(self, X: Any) -> Int[Array, " n"]:
+    def leaves(self, X: Matrix) -> Int[Array, " n"]:
         """The node at which each row ends."""
         tree = jax.tree.map(jnp.asarray, self)
 
-        def walk(X: Any) -> Array:
-            view, rows = as_view(X) - tree.origin, jnp.arange(len(X))
+        def walk(X: Matrix) -> Array:
+            view = as_view(X) - tree.origin
+            rows = jnp.arange(len(X))
 
             def goes_on(node: Array) -> Array:
                 return (tree.left[node] > 0) & (tree.level[node] < tree.depth)
@@ -64,11 +68,33 @@ class Nodes:
 
         return on_dense_rows(walk, X, len(X))
 
-    def posterior(self, X: Any) -> Float[Array, "n classes"]:
+    def posterior(self, X: Matrix) -> Float[Array, "n classes"]:
         """Each class's share of the weight in each row's leaf."""
         weight = jnp.asarray(self.weight)[self.leaves(X)]
         total = weight.sum(-1, keepdims=True)
         return weight / jnp.where(total > 0, total, 1)
+
+    def compact(self) -> "Nodes":
+        """Only the nodes that were grown, down to `depth`."""
+        nodes = jax.tree.map(np.asarray, self)
+        left = np.where(nodes.level < nodes.depth[..., None], nodes.left, 0)
+        table = dataclasses.replace(nodes, left=left, origin=None, depth=None)
+        table = first_few(table, left.ndim - 1, left.max() + 2 if left.any() else 1)
+        gain = table.gain * (table.left > 0)[..., None]
+        return jax.device_put(dataclasses.replace(table, gain=gain, origin=nodes.origin, depth=nodes.depth))
+
+    def gains(self) -> Float[np.ndarray, "trees d"]:
+        """The fall in impurity that each of these trees owes to each feature."""
+        d = self.origin.shape[-1]
+        feature, gain = (np.reshape(part, (np.size(self.depth), -1)) for part in (self.feature, self.gain))
+        return np.stack([np.bincount(*tree, minlength=d) for tree in zip(feature, gain, strict=True)])
+
+    def importances(self, model: Model) -> np.ndarray:
+        return self.gains().sum(0)
+
+
+def first_few(tree: Any, axis: int, count: int) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf).take(np.arange(count), axis), tree)
 
 
 def entries(X: Affine, rows: Int[Array, " n"], feature: Int[Array, "n terms"]) -> Float[Array, "n terms"]:
@@ -84,7 +110,7 @@ def floored_log(posterior: Array) -> Array:
     return jnp.maximum(jnp.log(posterior), ABSENT_LOG_ODDS)
 
 
-def on_dense_rows(function: Callable[[Any], Array], X: Any, most: int) -> Array:
+def on_dense_rows(function: Callable[[Any], Array], X: Matrix, most: int) -> Array:
     """`function(X)`, on at most `most` rows at a time, and so few that a sparse X can be made dense."""
     if is_sparse(X):
         most = min(most, max(2**20 // X.shape[1], 1))

@@ -62,7 +62,8 @@ class Search(NamedTuple):
 
     def among_some(self, group: Group, shuffled: Int[Array, " d"], offset: Int[Array, " nodes"]) -> Rules:
         """Each node tries a stretch of `shuffled`, and the next ones for as long as none can cut it."""
-        width, d = self.growth.features, len(shuffled)
+        width = self.growth.features
+        d = len(shuffled)
 
         def attempt(state: tuple[Array, Rules]) -> tuple[Array, Rules]:
             tried, before = state
@@ -79,7 +80,8 @@ class Search(NamedTuple):
         return jax.lax.while_loop(wanting, attempt, (jnp.int32(0), self.no_rules(len(offset))))[1]
 
     def no_rules(self, nodes: int) -> Rules:
-        terms, each = jnp.zeros((nodes, self.growth.terms), self.X.dtype), jnp.zeros(nodes, jnp.int32)
+        terms = jnp.zeros((nodes, self.growth.terms), self.X.dtype)
+        each = jnp.zeros(nodes, jnp.int32)
         gain = jnp.full(nodes, -jnp.inf, jnp.float64)
         grid = jnp.zeros((nodes, 2), self.X.dtype)
         return Rules(gain, each, each > 0, terms.astype(jnp.int32), terms, terms, grid)
@@ -88,7 +90,8 @@ class Search(NamedTuple):
         return best_cuts(histogram, group, used, self.bins.any_missing, self.growth.gain, self.min_leaf)
 
     def _best(self, group: Group, histogram: Array, columns: Int[Array, "nodes width"]) -> Rules:
-        cuts, nodes = self._cuts(group, histogram, self.bins.used), jnp.arange(len(columns))
+        cuts = self._cuts(group, histogram, self.bins.used)
+        nodes = jnp.arange(len(columns))
 
         def next_best(gain: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
             highest = gain.max(1, keepdims=True)
@@ -122,7 +125,8 @@ class Search(NamedTuple):
             x = jnp.where(usable[rows.node], entries(self.X, rows.number, axis.feature[rows.node]), 0)
             return jnp.column_stack([x, target[rows.y, rows.node]])
 
-        terms, totals = self.growth.terms, group.totals
+        terms = self.growth.terms
+        totals = group.totals
         target = group.reduce(add_right, jnp.zeros_like(totals), terms) / jnp.where(totals > 0, totals, 1)
         mean, covariance = _moments(group, columns, terms + 1)
         variance = jnp.diagonal(covariance, axis1=1, axis2=2)[:, :-1]

@@ -1,0 +1,41 @@
+"""The command's choice: the best by its metric, and among equals the best by log-loss."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxclass.results.cross_validation import CrossValidation
+from jaxclass.results.estimates import Estimate
+from jaxclass.results.reports import about_edges
+from jaxclass.selection.choice import Simplicity, pick
+from jaxclass.selection.scoring import METRICS
+
+
+class _ChosenByLogLoss(CrossValidation):
+    def estimate(
+        self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
+    ) -> Estimate:
+        """Each resample breaks its ties as the choice itself did, by the log-loss of the rows it drew."""
+        out_of_fold = self._out_of_fold(resamples, seed)
+        preference = _preference(out_of_fold.resampled(METRICS["log_loss"]).drawn)
+        no_margins = np.zeros(len(self.grid))
+        return out_of_fold.estimate(self._metric(metric), self._metric(), no_margins, preference, level)
+
+
+def ties_to_log_loss(cv: CrossValidation) -> CrossValidation:
+    """Choose again. The simplest of the tied has the largest penalty, and so posteriors near one half."""
+    means = METRICS[cv.metric].sign * np.where(cv.failed, np.nan, cv.scores[cv.metric]).mean(1)
+    best = int(pick(means, 0.0, _preference(cv.scores["log_loss"].mean(1))))
+    outdated = about_edges(cv.grid, means, cv.best_index, cv.metric)
+    remarks = [note for note in cv.notes if note not in outdated]
+    remarks += about_edges(cv.grid, means, best, cv.metric)
+    fields = {field.name: getattr(cv, field.name) for field in dataclasses.fields(cv) if field.init}
+    return _ChosenByLogLoss(**fields | {"best_index": best, "notes": remarks})
+
+
+def _preference(log_losses: np.ndarray) -> Simplicity:
+    """Ranks for `pick`, along the last axis. Equal losses go to the earlier candidate, the simpler one."""
+    count = log_losses.shape[-1]
+    places = np.argsort(np.argsort(log_losses, kind="stable"))
+    return Simplicity(kind=np.zeros(count, int), rank=count - places)

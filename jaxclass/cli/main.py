@@ -1,0 +1,191 @@
+"""Choose a classifier by cross-validation, or predict with a saved one. With no FILE, run a demonstration."""
+
+import argparse
+import functools
+import operator
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas
+
+from jaxclass.cli import files
+from jaxclass.cli.choice import ties_to_log_loss
+from jaxclass.cli.defaults import NAMES, default_grid
+from jaxclass.cli.demo import demo
+from jaxclass.cli.labels import positive_label
+from jaxclass.core.checks import FitWarning
+from jaxclass.inputs.arrays import is_scipy
+from jaxclass.inputs.columns import UnreadCell
+from jaxclass.inputs.task import read_table
+from jaxclass.results.classifier import Classifier
+from jaxclass.results.loading import load
+from jaxclass.selection.scoring import METRICS
+from jaxclass.storage.archive import replacing
+from jaxclass.studies.cross_validate import cross_validate
+
+_FOR_TRAINING = (
+    "target",
+    "model",
+    "positive",
+    "groups",
+    "drop",
+    "categories",
+    "save",
+    "folds",
+    "seed",
+    "metric",
+)
+_REMEDIES = {
+    "number": "check --decimal, --thousands and --missing, or train with it in --categories or --drop",
+    "date": "check --missing, or give the spelling of dates, as in --date-format %d/%m/%Y",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"jaxclass: {' '.join(message.split())}\n")
+
+
+def _character(text: str) -> str:
+    if len(text) != 1:
+        raise argparse.ArgumentTypeError(f"it must be one character, but is {text!r}")
+    return text
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="jaxclass", description=__doc__, allow_abbrev=False)
+    several: Any = {"nargs": "+", "action": "extend", "default": []}
+    parser.add_argument("file", nargs="?", metavar="FILE", help="CSV; without --target, LIBSVM")
+    add = parser.add_argument_group("choosing").add_argument
+    add("--target", metavar="COLUMN", help="the labels")
+    add(
+        "--model",
+        **several,
+        type=str.lower,
+        choices=NAMES,
+        metavar="NAME",
+        help=f"{', '.join(NAMES)} (default: logistic)",
+    )
+    add("--folds", type=int, default=5, metavar="N", help="default: 5")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add(
+        "--metric",
+        choices=METRICS,
+        default="error",
+        metavar="NAME",
+        help=f"{', '.join(METRICS)} (default: error)",
+    )
+    add("--positive", metavar="LABEL", help="the class of interest, of two")
+    add("--groups", metavar="COLUMN", help="keep rows with the same value in one fold")
+    add("--drop", **several, metavar="COLUMN", help="leave these out")
+    add(
+        "--categories", **several, metavar="COLUMN", help="take these as categories, though they hold numbers"
+    )
+    add("--save", metavar="MODEL", help="fit the winner to all rows, and write it here")
+    add = parser.add_argument_group("predicting").add_argument
+    add("--load", metavar="MODEL", help="give each row's label and posteriors, as CSV")
+    add("--output", metavar="CSV", help="default: standard output")
+    add = parser.add_argument_group("reading CSV").add_argument
+    add("--sep", help="the separator; \\t for a tab (default: found from the header)")
+    add("--decimal", type=_character, metavar="MARK", help="default: a point, unless the file shows a comma")
+    add("--thousands", metavar="MARK", help='the mark between thousands; "" for none')
+    add("--date-format", **several, metavar="FORMAT", help="such as %%d/%%m/%%Y")
+    add("--encoding", default="utf-8", help="default: utf-8")
+    add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+    add("--no-header", action="store_true", help="the first line is a row; columns are V1, V2... or 1, 2...")
+    add("--no-quotes", action="store_true", help="quotation marks are plain characters")
+    add("--missing", **several, metavar="TEXT", help="further marks of a missing value")
+    add("--keep", **several, metavar="TEXT", help="marks such as NA that are values in this file")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    given = [name for name, value in vars(options).items() if value != parser.get_default(name)]
+    if options.file is None and given:
+        parser.error("name a FILE, before any flag that takes several values, such as --model")
+    if options.decimal is not None and options.decimal == options.thousands:
+        parser.error("--decimal and --thousands must differ")
+    if stray := [name for name in given if name in (_FOR_TRAINING if options.load else ("output",))]:
+        parser.error(f"--{stray[0]} {'does not go with' if options.load else 'needs'} --load")
+    try:
+        for path in filter(None, (options.save, options.output)):
+            _require_writable(Path(path), options)
+        with warnings.catch_warnings(action="always", category=FitWarning):
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            if options.file is None:
+                demo()
+            else:
+                (_predict if options.load else _choose)(options)
+    except UnreadCell as problem:
+        parser.error(
+            f"{problem.finding}; {_REMEDIES[problem.kind]}. If the row holds totals or units, delete it"
+        )
+    except (OSError, ValueError, TypeError, FloatingPointError, MemoryError) as problem:
+        parser.error(str(problem))
+
+
+def _require_writable(path: Path, options: argparse.Namespace) -> None:
+    if not path.parent.is_dir() or path.is_dir():
+        raise ValueError(f"{path} cannot be written: it must be a file in a folder that exists")
+    if path.is_file() and any(path.samefile(read) for read in filter(None, (options.file, options.load))):
+        raise ValueError(f"{path} is an input, and would be overwritten")
+
+
+def _choose(options: argparse.Namespace) -> None:
+    if options.target:
+        X, y, groups = files.training_table(options)
+    elif (
+        options.groups
+        or options.drop
+        or options.categories
+        or Path(options.file).suffix.lower() in (".csv", ".tsv")
+    ):
+        raise ValueError("name the column of labels with --target")
+    else:
+        X, y, groups = files.libsvm(options.file)
+    # Standardizing would blow up the rare features of a truly sparse X.
+    scaled = not is_scipy(X) or X.nnz > np.prod(X.shape) / 4
+    variance = read_table(X, None).values.shape[1] if scaled else X.power(2).sum() / X.shape[0] or 1
+    grids = [default_grid(name, variance, scaled) for name in dict.fromkeys(options.model or ["logistic"])]
+    positive = positive_label(y, options.positive)
+    settings = {"groups": groups, "metric": options.metric, "positive": positive}
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # The summary has them.
+        cv = cross_validate(
+            functools.reduce(operator.add, grids), X, y, options.folds, options.seed, **settings
+        )
+    cv = ties_to_log_loss(cv)
+    print(f"{len(y):,} rows, {len(cv._task.features.names):,} features, {len(cv.classes)} classes")
+    print(cv)
+    if options.save:
+        cv.refit().save(options.save)
+        print(f"Saved {options.save}")
+
+
+def _predict(options: argparse.Namespace) -> None:
+    fitted = load(options.load)
+    if not isinstance(fitted, Classifier) or fitted.targets is not None or fitted._features.words is not None:
+        raise ValueError(f"{options.load} must hold a classifier of a table, with one label a row")
+    if fitted._features.sparse:
+        X = files.libsvm(options.file, fitted._features.shape[0]).X
+    else:
+        X = files.new_rows(options, fitted._features)
+    posterior = fitted.predict_proba(X)
+    table = pandas.DataFrame(posterior, columns=[f"p({label})" for label in fitted.classes.tolist()])
+    table.insert(0, "prediction", [_as_text(label) for label in fitted.classes[posterior.argmax(1)].tolist()])
+    if options.output is None:
+        table.to_csv(sys.stdout, index=False, float_format="%.6g")
+        return
+    with replacing(options.output) as file:
+        table.to_csv(file, index=False, float_format="%.6g")
+
+
+def _as_text(label: Any) -> Any:
+    """A spreadsheet would run a text that begins like a formula."""
+    return f"'{label}" if isinstance(label, str) and re.match(r"[=@\t\r]|[-+](?![\d.]*$)", label) else label

@@ -1,0 +1,70 @@
+"""From a SciPy matrix to the chunks of `Sparse`, holding little more than the result at any time."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclass.core.sparse import Chunks, Sparse
+
+_BLOCK_CHUNKS = 2**18  # A product copies each block, unless there is only one.
+
+
+def pack(matrix: Any, dtype: np.dtype, for_training: bool) -> Sparse:
+    """`matrix` is CSR. For prediction, shapes are rounded up, so that few of them are ever compiled."""
+    columns = matrix.tocsc()
+    lengths = np.diff(columns.indptr)
+    used = np.flatnonzero(lengths).astype(np.int32)
+    narrow = for_training and 0 < len(used) < len(lengths)
+    by_column = _chunks(columns, lengths[used] if narrow else lengths, None, dtype, for_training)
+    del columns
+    renumber = np.maximum(np.cumsum(lengths > 0) - 1, 0) if narrow else None
+    by_row = _chunks(matrix, np.diff(matrix.indptr), renumber, dtype, for_training)
+    if renumber is None:
+        return Sparse(by_row, by_column, len(lengths))
+    place = np.where(lengths > 0, renumber, len(used)).astype(np.int32)
+    return Sparse(by_row, by_column, len(lengths), *jax.device_put((used, place)))
+
+
+def _chunks(matrix: Any, lengths: np.ndarray, renumber: np.ndarray | None, dtype: Any, snug: bool) -> Chunks:
+    width = 16 if snug and lengths.mean() > 12 else 8 if not snug or lengths.mean() > 5 else 4
+    counts = -(-lengths // width)
+    first = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
+    total = max(int(first[-1]), 1) if snug else max(4 ** ((int(first[-1]).bit_length() + 1) // 2), 1024)
+    blocks = 1 if total <= _BLOCK_CHUNKS else -(-8 * total // _BLOCK_CHUNKS)  # Copies should stay in cache.
+    shape = blocks, -(-total // blocks)
+
+    row = np.full(shape, len(lengths) - 1, np.int32)
+    fill = np.zeros(shape, np.int8)
+    row.reshape(-1)[: first[-1]] = np.arange(len(lengths), dtype=np.int32).repeat(counts)
+    fill.reshape(-1)[: first[-1]] = width
+    fill.reshape(-1)[first[1:][counts > 0] - 1] = (lengths[counts > 0] - 1) % width + 1
+    real = np.arange(width, dtype=np.int8) < fill[..., None]
+
+    def padded(entries: np.ndarray, dtype: Any, table: np.ndarray | None = None) -> jax.Array:
+        array = np.zeros(real.shape, dtype)
+        array[real] = entries[: matrix.nnz]
+        if table is not None:
+            for block in array:
+                block[:] = table[block]
+        return jax.block_until_ready(jax.device_put(array))
+
+    index = padded(matrix.indices, np.int32, renumber)
+    value = padded(matrix.data, dtype)
+    return Chunks(index, value, *jax.device_put((row, first)))
+
+
+def unpack(X: Sparse) -> Any:
+    """The SciPy CSR matrix that X stands for."""
+    from scipy.sparse import coo_array
+
+    index, value, row = map(np.asarray, X.by_row[:3])
+    real = value != 0
+    entries = value[real]
+    for function in X.entrywise:
+        entries = np.asarray(function(entries))
+    columns = index[real] if X.used is None else np.asarray(X.used)[index[real]]
+    places = np.broadcast_to(row[..., None], real.shape)[real], columns
+    matrix: Any = coo_array((entries, places), (len(X.by_row.first) - 1, X.width)).tocsr()
+    matrix = matrix if X.selected is None else matrix[np.asarray(X.selected)]
+    return matrix if X.row_scale is None else matrix.multiply(np.asarray(X.row_scale)[:, None]).tocsr()

@@ -1,1 +1,0 @@
-"""The host: checking input, labels, files, results and the command line."""

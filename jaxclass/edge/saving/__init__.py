@@ -1,1 +1,0 @@
-"""Classifiers and results as files. The format is in docs/saving.md."""

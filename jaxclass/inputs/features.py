@@ -1,0 +1,309 @@
+"""From numbers to floats for the device, in training and prediction alike, and what that rounds away."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclass.core.packing import pack
+from jaxclass.core.precision import float_dtype
+from jaxclass.core.views import Affine
+from jaxclass.inputs.arrays import Table, UserRows, as_table, column_names, is_frame, is_scipy, is_text, place
+from jaxclass.inputs.columns import Schema
+from jaxclass.inputs.frames import about_new_gaps, as_matrix
+from jaxclass.inputs.text import count_words
+
+_LARGEST = 1e18  # Its square still fits in float32.
+_SAMPLE_ENTRIES = 2**19  # Of X, from which medians are taken: 4 MB of float64.
+_MOST_MAGNIFIED = 2**50  # What a column's unit may make of its farthest value.
+_SUMS_ROUNDING = 64 * np.finfo(np.float64).eps  # What the user's own arithmetic may leave on a constant.
+
+
+_SAMPLE_ROWS = 1024
+# Among that many values of any smooth distribution, the chance of such a crowd is below 1e-7.
+_CROWD = 8  # Distinct values,
+_CROWDED_WITHIN = 64  # within this many steps of float32.
+_COARSE = 2**23  # Past it, float32 holds no fractions.
+_NOTICEABLE = 1e-4  # Of a column's range: a tenth of the 1e-3 to which fits are held.
+_COLLINEAR = 1e-5  # A combination this small beside its columns keeps under two digits.
+
+
+@dataclasses.dataclass(frozen=True)
+class Features:
+    """What training saw: the shape of a row, the column names or words, and each column's offset and unit.
+
+    A column such as a Unix time does not survive float32, so it is stored as (x - offset) / unit, in a
+    view that still stands for x.
+    """
+
+    shape: tuple[int, ...]
+    columns: tuple[Any, ...] | None
+    words: np.ndarray | None
+    sparse: bool
+    missing: bool  # Whether a dense X may hold NaN.
+    offset: np.ndarray | None = None
+    unit: np.ndarray | None = None
+    raw: bool = False  # Whether the model casts its own batches, so that bytes and floats stay as they are.
+    schema: Schema | None = None  # Of a DataFrame, whose features `columns` names.
+    gaps: bool = False  # Whether that had missing numbers.
+    fill: np.ndarray | None = None  # What stands in for those, as it is stored.
+    marks: bool = False  # Whether combining marks belong to `words`. In files of format 1 they do not.
+    constant: np.ndarray | None = None  # The value of each column that varies only by rounding, or NaN.
+    noise: float = 0.0  # That rounding, as a share of the value.
+
+    @property
+    def names(self) -> list[Any]:
+        if self.words is not None:
+            return self.words.tolist()
+        return list(self.columns or (f"x{number}" for number in range(math.prod(self.shape))))
+
+    def filled(self, encoded: Any) -> Any:
+        if self.fill is None:
+            return encoded
+        if isinstance(encoded, Affine):
+            return dataclasses.replace(encoded, base=self.filled(encoded.base))
+        return np.where(np.isnan(encoded), self.fill, encoded)
+
+    def centred(self, rows: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Dense rows less the offsets, with the rounding noise of constant columns taken off."""
+        rows = self._without_noise(rows, columns)
+        return rows if self.offset is None else rows - self.offset[columns]
+
+    def _without_noise(self, values: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
+        if self.constant is None:
+            return values
+        constant = self.constant[columns]
+        return np.where(np.abs(values - constant) <= self.noise * np.abs(constant), constant, values)
+
+    def encode(self, values: Any, for_training: bool = True) -> Any:
+        """`values` as a NumPy array of floats, or as a view."""
+        dtype = float_dtype()
+        if is_scipy(values):
+            return self._encode_sparse(values, for_training)
+        if self.offset is None or self.unit is None:
+            self._require_within(values, values)
+            as_it_is = self.raw and values.dtype in (np.uint8, np.float16, np.float32, np.float64)
+            return values if as_it_is else values.astype(dtype, copy=False)
+        base = np.empty(values.shape, dtype)
+        with np.errstate(over="ignore"):
+            for first in range(0, len(values), 4096):
+                base[first : first + 4096] = self.centred(values[first : first + 4096]) / self.unit
+        self._require_within(base, values)
+        return Affine(base, self.unit.astype(dtype), self.offset.astype(dtype))  # pyright: ignore[reportArgumentType]
+
+    def _require_within(self, values: np.ndarray, shown: np.ndarray) -> None:
+        if values.dtype == np.uint8:
+            return
+        if float(values.min()) > -_LARGEST and float(values.max()) < _LARGEST:
+            return
+        stray = ~(np.abs(values) < np.float64(_LARGEST)) & ~(self.missing & np.isnan(values))
+        if stray.any():
+            index = np.unravel_index(stray.argmax(), stray.shape)
+            raise _out_of_range(shown[index], index, self.columns)
+
+    def _encode_sparse(self, matrix: Any, for_training: bool) -> Affine:
+        from scipy.sparse import csr_array
+
+        dtype = float_dtype()
+        n, d = matrix.shape
+        unit = np.ones(d)
+        offset = np.zeros(d)
+        if self.offset is not None and self.unit is not None:
+            unit = self.unit
+            offset = self.offset
+            matrix = csr_array(matrix, dtype=np.float64, copy=True)
+            matrix.data = self._without_noise(matrix.data, matrix.indices)
+            matrix = matrix - csr_array(np.ones((n, 1))) @ csr_array(offset[None])
+            matrix = matrix.multiply(1 / unit).tocsr()
+        if matrix.nnz and not -_LARGEST < float(matrix.data.min()) <= float(matrix.data.max()) < _LARGEST:
+            entry = np.argmin(np.abs(matrix.data) < _LARGEST)
+            index = np.searchsorted(matrix.indptr, entry, "right") - 1, matrix.indices[entry]
+            raise _out_of_range(matrix.data[entry] * unit[index[1]] + offset[index[1]], index, self.columns)
+        return Affine(
+            pack(matrix, dtype, for_training), *jax.device_put((unit.astype(dtype), offset.astype(dtype)))
+        )
+
+    def read(self, X: UserRows) -> tuple[Any, list[str]]:
+        """New rows, checked, and remarks on them. A DataFrame's columns are taken by name."""
+        if self.schema is not None and hasattr(X, "iloc") and not is_frame(X):
+            raise ValueError("X must be a DataFrame, but is a Series; for one row, write X.iloc[[0]]")
+        if is_frame(X) and not len(X):
+            raise ValueError("X has no rows")
+        if (self.words is not None) != is_text(X):
+            wanted = (
+                "numbers, but got texts" if self.words is None else "texts, so X must be a list of strings"
+            )
+            raise ValueError(f"the model was trained on {wanted}")
+        if self.words is not None:
+            return count_words(X, self.words, self.marks)[0], []
+        if self.schema is not None and is_frame(X):
+            values, remarks = as_matrix(X, self.schema)
+            return values, remarks + ([] if self.fill is None else about_new_gaps(X, self.schema))
+        if any(column.kind != "number" for column in self.schema or ()) and len(X):
+            raise ValueError(
+                "the model was trained on a DataFrame with categories or dates, so X must be one"
+            )
+        if self.columns is not None and column_names(X) is not None:
+            if missing := [name for name in self.columns if name not in X.columns]:
+                raise ValueError(f"X lacks the columns {missing}, which the model was trained on")
+            X = X[list(self.columns)]
+        return self.as_in_training(as_table(X).values), []
+
+    def as_in_training(self, values: Any) -> Any:
+        if values.shape[1:] != self.shape:
+            raise ValueError(
+                f"the model was trained on rows of shape {self.shape}, but got {values.shape[1:]}"
+            )
+        if self.sparse == is_scipy(values):
+            return values
+        from scipy.sparse import csr_array
+
+        return csr_array(values.astype(float)) if self.sparse else values.toarray()
+
+
+def learn_features(table: Table, live: np.ndarray, missing: bool, raw: bool = False) -> Features:
+    """Find offsets and units from evenly spaced rows of positive weight. Medians ignore outliers."""
+    values = table.values
+    plain = Features(values.shape[1:], table.columns, table.words, is_scipy(values), missing, raw=raw)
+    if table.schema is not None:
+        plain = dataclasses.replace(
+            plain, missing=True, schema=table.schema, gaps=bool(np.isnan(values).any())
+        )
+    if table.words is not None:
+        return dataclasses.replace(plain, marks=True)
+    if raw or values.ndim != 2:
+        return plain
+    d = values.shape[1]
+    sample, columns = _sample_of(values, live, _SAMPLE_ENTRIES)
+    if np.any(np.abs(sample) >= 1e37):
+        return plain
+    median = _median(sample)
+    distance = np.abs(sample - median)
+    noise = max(4 * np.finfo(values.dtype if values.dtype.kind == "f" else float).eps, _SUMS_ROUNDING)
+    noisy = _is_noise(sample, distance, noise * np.abs(median))
+    if noisy.any():
+        constant = np.full(d, np.nan)
+        constant[columns[noisy]] = median[noisy]
+        plain = dataclasses.replace(plain, constant=constant, noise=float(noise))
+        distance[(distance <= noise * np.abs(median)) & noisy] = 0
+    spread = _median(distance)
+    spread = np.where(spread > 0, spread, np.fmax.reduce(distance))
+    spread = np.where(spread > 0, spread, 1)
+    offset = np.zeros(d)
+    offset[columns] = np.where(np.abs(median) > 64 * spread, median, 0).astype(float_dtype())
+    unit = np.ones(d)
+    unit[columns] = _units(values, columns, spread)
+    if offset.any() or (unit != 1).any() or noisy.any():
+        return dataclasses.replace(plain, offset=offset, unit=unit)
+    return plain
+
+
+def _sample_of(values: Any, live: np.ndarray, most_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spaced live rows in float64, and the numbers of their columns.
+
+    Of a sparse X, it has only the columns that are mostly filled, as no other can have an offset.
+    """
+    rows = np.flatnonzero(live)
+    d = values.shape[1]
+    count = min(max(_SAMPLE_ENTRIES // d, 64), most_rows)
+    sample = values[rows[:: max(len(rows) // count, 1)]]
+    if not is_scipy(values):
+        return sample.astype(np.float64), np.arange(d)
+    columns = np.flatnonzero(2 * np.bincount(sample.indices, minlength=d) > sample.shape[0])
+    return sample[:, columns].toarray().astype(np.float64), columns
+
+
+def _is_noise(sample: np.ndarray, distance: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+    """Whether most of a column is within `rounding` of its median, and some of that differs from it.
+
+    Whole numbers are exact, however large.
+    """
+    near = distance <= rounding
+    noisy = (2 * near.sum(0) > np.sum(~np.isnan(sample), 0)) & np.any(near & (distance > 0), 0)
+    noisy[noisy] = np.any(near[:, noisy] & (sample[:, noisy] != np.round(sample[:, noisy])), 0)
+    return noisy
+
+
+def _units(values: Any, columns: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """A power of two for each column of an extreme spread, and 1 for the rest."""
+    exponent = np.round(np.log2(spread))
+    exponent = np.where(np.abs(exponent) > 30, exponent.clip(-120, 120), 0)
+    tiny = exponent < 0
+    if tiny.any():  # Magnifying such a column must not carry an outlier out of range.
+        whole = values[:, columns[tiny]]
+        largest = np.fmax.reduce(np.abs(whole.toarray() if is_scipy(whole) else whole), dtype=float)
+        exponent[tiny] = np.ceil(np.log2(largest / _MOST_MAGNIFIED)).clip(exponent[tiny], 0)
+    return 2**exponent
+
+
+def _median(sample: np.ndarray) -> np.ndarray:
+    """The lower one, ignoring NaN. Sorting rows is several times faster than `np.median` down columns."""
+    middle = (np.sum(~np.isnan(sample), 0) - 1) // 2
+    return np.sort(np.ascontiguousarray(sample.T))[np.arange(len(middle)), middle]
+
+
+def _out_of_range(value: Any, index: Any, columns: Any) -> ValueError:
+    remedy = (
+        "it is too large beside the others: rescale it"
+        if np.isfinite(value)
+        else "fill it in or drop the row"
+    )
+    remedy += ", or put jc.impute() first; trees take NaN in a dense X as it is" if np.isnan(value) else ""
+    return ValueError(f"X has {value} at {place(index, columns)}; {remedy}")
+
+
+def is_rounded(values: Any, features: Features) -> bool:
+    """Whether X is stored with fewer digits than it came with."""
+    return not (features.raw or features.words is not None or np.can_cast(values.dtype, float_dtype()))
+
+
+def loses_digits(values: Any, features: Features, live: np.ndarray, every_digit: bool = False) -> bool:
+    """Whether rounding would merge a cluster of values, or blur the difference of two large columns.
+
+    A model that reads `every_digit`, as `time % 60` does, gets X with its offsets put back.
+    """
+    if values.ndim != 2:
+        return False
+    sample, columns = _sample_of(values, live, _SAMPLE_ROWS)
+    centred = features.centred(sample, columns)
+    if every_digit and _is_coarse(sample, centred):
+        return True
+    rounded = centred[:, np.any(_rounding(centred) > 0, 0)]
+    return _has_crowd(rounded) or _has_small_difference(rounded)
+
+
+def _rounding(values: np.ndarray) -> np.ndarray:
+    return np.abs(values.astype(np.float32) - values)
+
+
+def _is_coarse(sample: np.ndarray, centred: np.ndarray) -> bool:
+    """Whether rounding moves a value by a half, or by a noticeable share of its column's range."""
+    return bool(np.any(_rounding(sample) > np.fmin(_NOTICEABLE * np.fmax.reduce(np.abs(centred)), 0.49)))
+
+
+def _has_crowd(sample: np.ndarray) -> bool:
+    ordered = np.sort(np.ascontiguousarray(sample.T))
+    steps = np.diff(ordered)
+    near = (steps > 0) & (steps <= _crowded_width(ordered[:, 1:]))
+    for column in ordered[near.sum(1) >= _CROWD - 1]:
+        distinct = np.unique(column)
+        last = distinct[_CROWD - 1 :]
+        if np.any(last - distinct[: len(last)] <= _crowded_width(last)):
+            return True
+    return False
+
+
+def _crowded_width(values: np.ndarray) -> np.ndarray:
+    return _CROWDED_WITHIN * np.finfo(np.float32).eps / 2 * np.abs(values)
+
+
+def _has_small_difference(sample: np.ndarray) -> bool:
+    large = sample[:, np.sum(np.abs(sample) > _COARSE, 0) >= _CROWD]
+    large = large[~np.isnan(large).any(1)]
+    if min(large.shape) < 2:
+        return False
+    large = large - large.mean(0)
+    lengths = np.linalg.norm(large, axis=0)
+    return bool(np.linalg.svd(large / np.where(lengths > 0, lengths, 1), compute_uv=False)[-1] < _COLLINEAR)

@@ -1,0 +1,114 @@
+"""The changes that the input calls for in the user's models, and how their parameters are changed back."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxclass.core.chain import Chain
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.model import Info, Model, Params, Traits, inner_models, model, static, with_inner_models
+from jaxclass.engine.task import Rewrite
+from jaxclass.features.impute import Impute, SeenCategories
+from jaxclass.inputs.arrays import UserRows
+from jaxclass.inputs.columns import Schema
+from jaxclass.models.wrappers.each_target import lift
+
+
+@dataclasses.dataclass(frozen=True)
+class ForEachTarget(Rewrite):
+    """A matrix of labels gets a two-class fit for each column."""
+
+    class_factors: np.ndarray | None
+    balanced: bool
+
+    def model(self, model: Model) -> Model:
+        return lift(model, self.class_factors, self.balanced)
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodeInFolds(Rewrite):
+    """Each fold of a DataFrame drops the categories that it lacks, and fills gaps from its own rows."""
+
+    categories: SeenCategories | None
+    gaps: bool
+
+    for_folds_only = True
+
+    @staticmethod
+    def of(schema: Schema, gaps: bool) -> "EncodeInFolds":
+        is_indicator: Any = np.array([column.kind == "category" for column in schema for _ in column.names])
+        return EncodeInFolds(SeenCategories(is_indicator) if is_indicator.any() else None, gaps)
+
+    def _steps(self, model: Model) -> list[Model]:
+        steps: list[Model] = [self.categories] if self.categories else []
+        return [*steps, Impute()] if self.gaps and not Traits.of(model).takes_missing else steps
+
+    def model(self, model: Model) -> Model:
+        """The steps join the model's own chain, if it has one."""
+        steps = self._steps(model)
+        own = model.steps if isinstance(model, Chain) else [model]
+        return Chain((*steps, *own)) if steps else model
+
+    def own_params(self, model: Model, params: Params) -> Params:
+        count = len(self._steps(model))
+        if not count:
+            return params
+        return params[count:] if isinstance(model, Chain) else params[count]
+
+
+class Precomputed(Rewrite):
+    """The frozen networks that begin the models are run once, and their `features` take the place of X."""
+
+    def __init__(self, models: Sequence[Model], X: Matrix) -> None:
+        self._heads: list[Model] = []
+        for head in map(_head, models):
+            if not any(_same(head, known) for known in self._heads):
+                self._heads.append(head)
+        parts = [head.apply((), X) for head in self._heads]
+        self.features = jnp.concatenate(parts, axis=1)
+        finite = np.isfinite(self.features).all(1)
+        if not finite.all():
+            raise FloatingPointError(
+                f"the frozen network's features of row {np.argmin(finite)} are not finite"
+            )
+        self._ends = list(itertools.accumulate((part.shape[1] for part in parts), initial=0))
+
+    def model(self, model: Model) -> Model:
+        inner = inner_models(model)
+        if inner:
+            return with_inner_models(model, [self.model(inner[0]), *inner[1:]])
+        place = [_same(model, known) for known in self._heads].index(True)
+        return Columns(self._ends[place], self._ends[place + 1])
+
+
+@model
+class Columns:
+    """Stands in for one of the maps whose features are stored side by side."""
+
+    start: int = static()
+    stop: int = static()
+
+    def fit(self, data: Data, key: Array) -> tuple[tuple[()], Info]:
+        return (), Info()
+
+    def apply(self, params: Params, X: UserRows) -> Any:
+        return X[:, self.start : self.stop]
+
+
+def _head(model: Model) -> Model:
+    """The step that sees X first."""
+    inner = inner_models(model)
+    return _head(inner[0]) if inner else model
+
+
+def _same(one: Model, other: Model) -> bool:
+    if jax.tree.structure(one) != jax.tree.structure(other):
+        return False
+    pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
+    return all(a is b or np.array_equal(a, b) for a, b in pairs)

@@ -1,0 +1,311 @@
+"""Read the arguments that all studies share: the user's things in, one Task and its Resources out."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+from jaxclass.core.checks import is_concrete, require_count, require_seed, warn
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.folds import ALWAYS_TRAINS, Folds, as_folds, is_count, kfold, with_time_of
+from jaxclass.core.model import Model, Traits
+from jaxclass.core.precision import cast, float_dtype
+from jaxclass.core.rows import Streamed
+from jaxclass.engine.placements import on_devices
+from jaxclass.engine.resources import Placement, Resources, free_on_device, resources_beside
+from jaxclass.engine.task import HeldOut, Rewrite, Task, held_out
+from jaxclass.inputs.arrays import Table, UserRows, as_table, is_frame, is_scipy
+from jaxclass.inputs.features import Features, is_rounded, learn_features, loses_digits
+from jaxclass.inputs.folds import read_given_folds, require_whole_groups, set_aside
+from jaxclass.inputs.frames import about_columns, frame_table, require_no_label_column
+from jaxclass.inputs.labels import (
+    UserColumn,
+    class_factors,
+    class_numbers,
+    label_matrix,
+    ranks,
+    read_labels,
+    read_y,
+    require_same_order,
+    row_weights,
+)
+from jaxclass.inputs.rewrites import EncodeInFolds, ForEachTarget, Precomputed
+from jaxclass.inputs.splits import Split
+
+_DIGITS_LOST = (
+    "float32 cannot hold the digits in which some values of X differ, and the pure layer keeps to JAX's "
+    "precision. Enable jax_enable_x64, or use jc.fit or jc.cross_validate, which use float64 if need be."
+)
+
+ALL_ROWS = object()  # As `folds`, for a single fit.
+
+
+def read_task(
+    models: Sequence[Model],
+    X: UserRows,
+    y: UserColumn,
+    folds: Any,
+    seed: int = 0,
+    *,
+    weights: UserColumn = None,
+    class_weight: Any = None,
+    positive: Any = None,
+    groups: UserColumn = None,
+    repeats: int = 1,
+    max_bytes: float | None = None,
+    max_lanes: int | None = None,
+    devices: Any = None,
+    shard: str = "lanes",
+) -> tuple[Task[Features], Resources]:
+    """The arguments are those of `cross_validate`."""
+    if _is_traced((X, y, weights, groups)):
+        raise TypeError(
+            "this runs on the host, not under jit, vmap or grad; use model.fit or jc.cv_loss there"
+        )
+    _require_limits(seed, repeats, max_bytes, max_lanes)
+    require_same_order(X=X, y=y, weights=weights, groups=groups, folds=folds)
+    placement = _read_placement(devices, shard, models)
+    traits = list(map(Traits.of, models))
+    test = None
+    if isinstance(folds, Split):
+        folds, weights, test = set_aside(folds, y, weights, groups)
+
+    table = read_table(X, weights)
+    n = table.values.shape[0]
+    weight = row_weights(weights, n)
+    labels = read_y(y, weight, positive)
+    notes = labels.notes
+    if table.schema:
+        require_no_label_column(X, y)
+        notes += tuple(about_columns(X, table.schema))
+    group = None if groups is None else ranks("groups", groups, n)[1]
+    factors, balanced = class_factors(class_weight, labels.classes)
+
+    stays_on_disk = isinstance(X, np.memmap) and labels.targets is None
+    features, stored = _encode(table, weight > 0, traits, placement, stays_on_disk)
+    data = Data(
+        stored, *jax.device_put((labels.y, weight, group)), n_classes=len(labels.classes), provisional=True
+    )
+    folds, held_out_rows = _read_folds(folds, data, seed, repeats, X, traits)
+
+    rounded = is_rounded(table.values, features)
+    every_digit = any(each.reads_every_digit for each in traits)
+    task = Task(
+        data=with_time_of(folds, data),
+        folds=folds,
+        held_out=held_out_rows,
+        seed=seed,
+        classes=labels.classes,
+        features=features,
+        targets=labels.targets,
+        class_factors=factors,
+        balanced=balanced,
+        float64_X=Float64Source(X if rounded else None, features, stored, placement),
+        needs_float64=rounded and loses_digits(table.values, features, weight > 0, every_digit),
+        test=test,
+        notes=notes,
+    )
+    task = _with_rewrites(task, models, all(each.precomputed for each in traits))
+    return task, resources_beside(task.data.X, placement, max_bytes, max_lanes)
+
+
+def _require_limits(seed: int, repeats: int, max_bytes: float | None, max_lanes: int | None) -> None:
+    require_seed(seed)
+    require_count("repeats", repeats, 1)
+    if max_bytes is not None and not (isinstance(max_bytes, numbers.Real) and 1 <= float(max_bytes) < np.inf):
+        raise ValueError(f"max_bytes must be a positive number of bytes, such as 2e9, but is {max_bytes!r}")
+    if max_lanes is not None:
+        require_count("max_lanes", max_lanes, 1)
+
+
+def _read_placement(devices: Any, shard: str, models: Sequence[Model]) -> Placement:
+    if shard not in ("lanes", "rows"):
+        raise ValueError(f'shard must be "lanes" or "rows", but is {shard!r}')
+    if devices is None and shard == "rows":
+        raise ValueError('shard="rows" needs devices to divide them among, such as devices="all"')
+    return Placement() if devices is None else on_devices(devices, shard, models)
+
+
+def read_table(X: UserRows, weights: UserColumn) -> Table:
+    """X as numbers. A DataFrame is encoded by what its rows of positive weight hold."""
+    if not is_frame(X) or 0 in X.shape:
+        return as_table(X)
+    return frame_table(X, row_weights(weights, len(X)) > 0)
+
+
+def _encode(
+    table: Table, live: np.ndarray, traits: list[Traits], placement: Placement, on_disk: bool
+) -> tuple[Features, Matrix]:
+    """How X is encoded for these models, and the result, where it is to stay."""
+    raw = all(each.draws_batches for each in traits)
+    streamed = raw and on_disk
+    if not streamed:
+        itemsize = min(table.values.dtype.itemsize if raw else 8, float_dtype().itemsize)
+        _require_room(table.values, itemsize, placement)
+    features = learn_features(table, live, all(each.takes_missing for each in traits), raw)
+    values = features.encode(table.values)
+    if streamed:
+        return features, Streamed(values)
+    # Divided rows stay on the host for now, as no one device need have room for them all.
+    return features, values if placement.parts > 1 else _on_device(values)
+
+
+def _require_room(values: Any, itemsize: int, placement: Placement) -> None:
+    """Refuse, by its shape alone, an X whose part cannot go on a device."""
+    remedy = "use fewer rows or features"
+    if is_scipy(values):  # It is stored twice, and each column has a place, a scale and so on.
+        size = 2 * (4 + itemsize) * values.nnz + 32 * values.shape[1]
+    else:
+        size = values.size * itemsize // placement.parts
+        remedy += (
+            ", or use more devices"
+            if placement.parts > 1
+            else ', or for a linear model, pass devices and shard="rows"'
+        )
+    free = free_on_device(placement)
+    if size > free:
+        raise MemoryError(f"X needs {size:,} bytes on a device, which has only {free:,} free; {remedy}")
+
+
+def _on_device(X: Matrix) -> Matrix:
+    """A CPU may share memory with the user's array, whatever `may_alias` says, so that gets a copy."""
+    placed = jax.device_put(X)
+    if not isinstance(X, np.ndarray):
+        return placed
+    if isinstance(placed, Tracer) or placed.unsafe_buffer_pointer() == X.ctypes.data:
+        placed = jax.device_put(placed, may_alias=False)
+    return jax.block_until_ready(placed)
+
+
+def _read_folds(
+    folds: Any, data: Data, seed: int, repeats: int, X: UserRows, traits: list[Traits]
+) -> tuple[Folds, HeldOut]:
+    if data.group is not None:
+        for inner in (inner for each in traits for inner in each.inner_folds if isinstance(inner, Folds)):
+            require_whole_groups(inner, data.group, data.weight)
+    if folds is ALL_ROWS:
+        made = as_folds([np.full(len(data.y), ALWAYS_TRAINS)], [0])
+        return made, held_out(data, made)
+    if is_count(folds):
+        made = kfold(data, folds, seed, repeats=repeats)
+        return made, held_out(data, made)
+    if repeats > 1:
+        raise ValueError("repeats= reshuffles, so it needs folds= to be a count")
+    return read_given_folds(folds, data, X)
+
+
+def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: bool) -> Task[Features]:
+    rewrites: list[Rewrite] = []
+    if task.targets is not None:
+        rewrites.append(ForEachTarget(task.class_factors, task.balanced))
+    schema = task.features.schema or ()
+    folds_share_X = not task.features.gaps and all(column.kind != "category" for column in schema)
+    if not folds_share_X:
+        rewrites.append(EncodeInFolds.of(schema, task.features.gaps))
+    task = dataclasses.replace(task, rewrites=tuple(rewrites))
+    if not (precomputed and folds_share_X):
+        return task
+    stored = Precomputed(models, task.data.X)
+    data = task.data.replace(X=stored.features)
+    return task.replace(data=data, rewrites=(stored, *rewrites), float64_X=None, before_precomputing=task)
+
+
+def data(
+    X: UserRows,
+    y: UserColumn,
+    weights: UserColumn = None,
+    groups: UserColumn = None,
+    *,
+    n_classes: int | None = None,
+) -> Data:
+    """Check X, y, weights and groups, and put them on the device as Data, for the pure layer.
+
+    Labels become their ranks in sorted order, and a 0/1 matrix stays as it is. With `n_classes`, they must
+    be class numbers already; that also allows a traced y. Traced arguments cannot be checked. NaN in a dense
+    X is kept, for trees; other models then report a failed fit.
+
+    >>> data([[0.5], [1.5], [2.5]], ["dog", "cat", "dog"]).y.tolist()
+    [1, 0, 1]
+    """
+    require_same_order(X=X, y=y, weights=weights, groups=groups)
+    table = None if _is_traced(X) else read_table(X, None if _is_traced(weights) else weights)
+    n = len(X) if table is None else table.values.shape[0]
+    if _is_traced(y) and n_classes is None:
+        raise ValueError("traced labels cannot be counted; pass n_classes=, with y as class numbers")
+    matrix = None if _is_traced(y) else label_matrix(y, n)
+    if matrix:
+        y, _ = matrix
+        n_classes = 2
+    elif n_classes is None:
+        classes, y = read_labels(y, n)
+        n_classes = len(classes)
+    else:
+        require_count("n_classes", n_classes, 2)
+        y = y.astype(jnp.int32) if _is_traced(y) else class_numbers(y, n, n_classes)
+    weight: Any = weights if _is_traced(weights) else row_weights(weights, n)
+    if table is not None:
+        live = np.ones(n, bool) if _is_traced(weight) else weight > 0
+        features = learn_features(table, live, missing=True)
+        X = features.encode(table.values)
+        if is_rounded(table.values, features) and loses_digits(table.values, features, live):
+            warn([_DIGITS_LOST])
+    group: Any = groups if groups is None or _is_traced(groups) else ranks("groups", groups, n)[1]
+    return jax.device_put(Data(_on_device(X), y, weight, group, n_classes))
+
+
+def _is_traced(value: Any) -> bool:
+    if isinstance(value, list):
+        return False
+    if isinstance(value, tuple):
+        return any(map(_is_traced, value))
+    return not is_concrete([leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.Array)])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Float64Source:
+    """Makes X in float64 when a fit first needs it.
+
+    Attributes:
+        given: The user's own X, or None if `stored` has all its digits. It is not copied.
+        features: How it was encoded.
+        stored: The X that other fits use.
+        placement: The devices that need room for it.
+    """
+
+    given: Any
+    features: Features
+    stored: Any
+    placement: Placement
+
+    def __call__(self) -> Any:
+        return self._X
+
+    @functools.cached_property
+    def _X(self) -> Any:
+        with jax.enable_x64(True):
+            X = None if self.given is None else self._read_again()
+            X = cast(self.stored, np.float64) if X is None else jax.tree.map(_own, X)
+            return X if self.placement.parts > 1 else jax.device_put(X)
+
+    def _read_again(self) -> Any:
+        """X as the user gave it; or None, if they have changed it since."""
+        try:
+            values, _ = self.features.read(self.given)
+            _require_room(values, 8, self.placement)
+            X = self.features.encode(values)
+        except (TypeError, ValueError):
+            return None
+        pairs = zip(jax.tree.leaves(X), jax.tree.leaves(self.stored), strict=False)
+        same = all(np.array_equal(new.astype(old.dtype), old, equal_nan=True) for new, old in pairs)
+        return X if same else None
+
+
+def _own(array: Any) -> Any:
+    """A CPU would share the memory of the user's own array."""
+    return array.copy() if isinstance(array, np.ndarray) else array

@@ -1,0 +1,1 @@
+"""Classifiers in the feature space of a kernel."""

@@ -1,0 +1,1 @@
+"""Classifiers whose scores are w.x - b."""

@@ -1,0 +1,167 @@
+"""What all linear classifiers share: their parameters, and how their problem is put to a solver."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxclass.core.checks import number
+from jaxclass.core.data import Data, Matrix
+from jaxclass.core.fitting import ABSENT_LOG_ODDS
+from jaxclass.core.model import Info
+from jaxclass.core.params import LinearForm
+from jaxclass.core.sparse import Sparse
+from jaxclass.core.views import Affine, as_view
+from jaxclass.functional import predictions
+from jaxclass.solvers.lanes import as_lane
+from jaxclass.solvers.nearby import Anchor, minimize_nearby
+from jaxclass.solvers.preconditioner import is_factored
+from jaxclass.solvers.problem import ModelLoss, Problem, Solution, starting_at, suits_the_span
+from jaxclass.solvers.smooth import is_unproven, minimize, settle
+
+TOLERANCE = 2e-5  # Of an estimate of the gap.
+PROVEN_TOLERANCE = 5e-4  # Of a bound on it, which is looser than the gap itself.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Hyperplanes:
+    """The `w` and `b` of h = w.x - b: shapes `[d]` and `[]`, or `[d, classes]` and `[classes]`.
+
+    It is stored as h = w.(x - origin) - bias, which keeps its digits when the features are far from 0.
+    """
+
+    w: Float[Array, "d *classes"]
+    bias: Float[Array, "*classes"]
+    origin: Float[Array, " d"]
+    present: Bool[Array, " classes"]
+
+    @property
+    def b(self) -> Float[Array, "*classes"]:
+        if self.w.ndim == self.origin.ndim:
+            return self.bias + (self.origin * self.w).sum(-1)
+        return self.bias + (self.origin[..., None] * self.w).sum(-2)
+
+    def linear_form(self) -> LinearForm:
+        return LinearForm(self.w, self.bias, self.origin)
+
+    def scores(self, X: Matrix) -> Float[Array, "n classes"]:
+        h = predictions.linear(as_view(X) - self.origin, self.w, self.bias)
+        return predictions.class_scores(h) if h.ndim == 1 else predictions.floor_absent(h, self.present)
+
+
+class Posed(NamedTuple):
+    """A model's problem, over the part of X that all lanes share. Empty sparse columns are left out."""
+
+    X: Matrix
+    problem: Problem
+    guess: Float[Array, "outputs stored+1"]
+    view: Affine
+    present: Bool[Array, " classes"]
+
+    @property
+    def contested(self) -> Array:
+        """With one class alone there is nothing to solve: b would go to infinity."""
+        return self.present.sum() > 1
+
+    def hyperplanes(self, theta: Array) -> Hyperplanes:
+        w = theta[:, :-1].T
+        bias = -theta[:, -1]
+        w = self.view.base.widen(w) if isinstance(self.view.base, Sparse) else w
+        if len(theta) == 1:
+            lone_class = jnp.where(self.present[1], 1, -1) * ABSENT_LOG_ODDS
+            w = w[:, 0]
+            bias = jnp.where(self.contested, bias[0], lone_class)
+        else:
+            bias = jnp.where(self.present, bias, -ABSENT_LOG_ODDS)
+        return Hyperplanes(w, bias, self.view.shift, self.present)
+
+
+def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
+    """The problem with the `l2`, `tolerance`, `max_iterations` and any `l1` of `model`."""
+    view = as_view(data.X)
+    outputs = 1 if data.n_classes == 2 else data.n_classes
+    X = view.base
+    used = slice(None)
+    row_scale = None
+    l1 = getattr(model, "l1", None)
+    if isinstance(X, Sparse):
+        used = used if X.used is None else X.used
+        row_scale = X.row_scale
+        X = dataclasses.replace(X.narrowed(), row_scale=None)
+    present = data.class_totals() > 0
+    weight = jnp.asarray(data.weight, X.dtype)
+    problem = Problem(
+        args=args,
+        weight=weight / weight.sum(),
+        l2=jnp.asarray(model.l2, X.dtype),
+        scale=view.scale[used].astype(X.dtype),
+        free=present[:outputs] & (present.sum() > 1),
+        tolerance=jnp.asarray(model.tolerance, X.dtype),
+        max_iterations=jnp.asarray(model.max_iterations, jnp.int32),
+        row_scale=row_scale,
+        l1=None if l1 is None else jnp.asarray(l1, X.dtype),
+    )
+    guess = jnp.zeros((outputs, X.shape[1] + 1), X.dtype)
+    if start is not None:
+        guess = jnp.column_stack([start.w.reshape(-1, outputs)[used].T, -start.bias.reshape(outputs)])
+    return Posed(X, problem, guess.astype(X.dtype), view, present)
+
+
+@functools.partial(jax.jit, static_argnames="loss")
+def fit_hyperplanes(
+    model: Any, loss: ModelLoss, args: Any, data: Data, start: Hyperplanes | Anchor | None
+) -> tuple[Hyperplanes, Info]:
+    """Minimize the mean of a smooth loss, plus the penalties of `model`."""
+    sturdy = not data.provisional
+    if isinstance(start, Anchor):
+        posed = pose(model, args, data, None)
+        inputs = (posed.X, start), posed.problem, starting_at(posed.guess)
+        nearby = as_lane(minimize_nearby, loss, *inputs)
+        return report(posed, settle(loss, posed.X, posed.problem, nearby) if sturdy else nearby)
+    posed = pose(model, args, data, start)
+    problem = posed.problem
+    guess = posed.guess
+    if problem.l1 is None and not (is_factored(posed.X, problem) or suits_the_span(posed.X)):
+        # The solver's measure is then a bound on the gap, which is looser than an estimate.
+        problem = problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
+    elif problem.l1 is None:
+        guess = _or_priors(posed, data)
+    return report(posed, minimize(loss, posed.X, problem, guess, sturdy))
+
+
+def _or_priors(posed: Posed, data: Data) -> Float[Array, "outputs stored+1"]:
+    """The guess, or else the classes' log-odds, where a factor of the Hessian stays fresh for longer."""
+    logs = jnp.log(jnp.where(posed.present, data.class_totals(), 1)).astype(posed.guess.dtype)
+    priors = logs[1:] - logs[:1] if len(logs) == 2 else logs
+    return jnp.where(posed.guess.any(), posed.guess, posed.guess.at[:, -1].set(jax.lax.stop_gradient(priors)))
+
+
+def report(posed: Posed, solution: Solution) -> tuple[Hyperplanes, Info]:
+    problem = posed.problem
+    sound = jnp.isfinite(solution.objective) & jnp.isfinite(solution.theta).all() & (problem.l2 >= 0)
+    sound = sound if problem.l1 is None else sound & (problem.l1 >= 0)
+    return posed.hyperplanes(solution.theta), Info(
+        converged=(solution.converged | ~posed.contested) & sound,
+        failed=~sound,
+        separable=solution.vanished & posed.contested,
+        iterations=solution.iterations,
+        objective=solution.objective,
+        imprecise=is_unproven(posed.X, problem, solution),
+    )
+
+
+def solver_settings(l2: Any, l1: Any, tolerance: Any, max_iterations: Any) -> dict[str, Any]:
+    """The four as plain numbers, with the defaults that depend on whether there is an `l1`."""
+    default_l2, default_iterations = (1e-4, 1000) if l1 is None else (0.0, 20_000)
+    return {
+        "l2": number("l2", default_l2 if l2 is None else l2),
+        "l1": number("l1", l1, optional=True),
+        "tolerance": number("tolerance", tolerance),
+        "max_iterations": number(
+            "max_iterations", default_iterations if max_iterations is None else max_iterations, whole=True
+        ),
+    }

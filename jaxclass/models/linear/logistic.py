@@ -1,0 +1,72 @@
+"""Logistic regression, and its softmax form for more than two classes."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from jaxclass.core.data import Data, Matrix, require_one_label, signs
+from jaxclass.core.model import Info, Traits, model, path
+from jaxclass.models.linear.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
+from jaxclass.models.linear.left_out import anchor_for, leave_one_out
+from jaxclass.solvers.losses import LogLoss, SoftmaxLoss
+from jaxclass.solvers.problem import ModelLoss
+
+
+@model
+class Logistic:
+    l2: ArrayLike = path(1e-4)
+    l1: ArrayLike | None = path(None)
+    tolerance: ArrayLike = TOLERANCE
+    max_iterations: ArrayLike = 1000
+
+    def traits(self) -> Traits:
+        return Traits(
+            takes_start=True,
+            sums_over_rows=True,
+            rotation_invariant=self.l1 is None,
+            elastic_net=() if self.l1 is None else ((self.l1, self.l2),),
+            anchor=functools.partial(anchor_for, self) if self.l1 is None else None,
+            leave_one_out=functools.partial(leave_one_out, self),
+        )
+
+    def loss_on(self, data: Data) -> tuple[ModelLoss, Any]:
+        require_one_label(data, "logistic")
+        if data.n_classes == 2:
+            return LogLoss(), signs(data)
+        present = data.class_totals() > 0
+        # A row of weight 0 may have a label that no other row has; its loss must still be finite.
+        y = jnp.where(data.weight > 0, data.y, jnp.argmax(present))
+        return SoftmaxLoss(), (y, present)
+
+    def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
+        return fit_hyperplanes(self, *self.loss_on(data), data, start)
+
+    def apply(self, params: Hyperplanes, X: Matrix) -> Float[Array, "n classes"]:
+        return params.scores(X)
+
+
+def logistic(
+    l2: ArrayLike | None = None,
+    l1: ArrayLike | None = None,
+    *,
+    tolerance: ArrayLike = TOLERANCE,
+    max_iterations: ArrayLike | None = None,
+) -> Logistic:
+    """Minimize the mean of log(1 + exp(-y h)) + l2/2 |w|^2 + l1 |w|_1; softmax past two classes.
+
+    Args:
+        l2: By default 1e-4, or 0 beside an `l1`. scikit-learn's C is 1 / (l2 * n).
+        l1: Makes coefficients exactly 0. Both penalties are paths: their values warm-start one another.
+        tolerance: Stop when the estimated gap to the optimum is this share of the objective, and has passed
+            the test of convergence (docs/models.md).
+        max_iterations: The most that a solver may take. By default 1000, or 20,000 with `l1`.
+
+    >>> import jaxclass as jc
+    >>> fitted = jc.fit(jc.logistic(l2=0.1), [[-1.0], [1.0]], ["no", "yes"])
+    >>> round(float(fitted.params.w[0]), 2)
+    1.63
+    """
+    return Logistic(**solver_settings(l2, l1, tolerance, max_iterations))

@@ -1,0 +1,1 @@
+"""What the studies return, and all that can be asked of it."""

@@ -1,0 +1,78 @@
+"""A linear model's weights, carried back through its feature maps to the user's own units."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxclass.core.chain import steps_of
+from jaxclass.core.model import Model, Params, Traits
+from jaxclass.core.params import HasLinearForm, LinearForm, LinearMap
+
+if TYPE_CHECKING:
+    import pandas
+
+INTERCEPT = "(intercept)"
+
+
+def coefficients(model: Model, params: Params, through_maps: bool = True) -> np.ndarray:
+    """`[features + 1, outputs]`. The last row is the intercept, -b."""
+    forms = _linear_forms(model, params, through_maps)
+    return np.hstack([np.vstack([form.w, -form.b - form.origin @ form.w]) for form in forms])
+
+
+def _linear_forms(model: Model, params: Params, through_maps: bool) -> list[LinearForm]:
+    """One for each class or target that has a model of its own."""
+    *maps, (last, fitted) = steps_of(model, params)
+    base = Traits.of(last).each_label
+    if base is not None:
+        leaves, structure = jax.tree.flatten(jax.tree.map(np.asarray, fitted))
+        each = (structure.unflatten(one) for one in zip(*leaves, strict=True))
+        forms = [form for one in each for form in _linear_forms(base, one, through_maps)]
+    elif isinstance(fitted, HasLinearForm):
+        forms = [_with_every_axis(fitted.linear_form())]
+    else:
+        raise ValueError(f"only a linear model has coefficients, but this is a {type(last).__name__}")
+
+    for place, (step, fitted) in reversed(list(enumerate(maps))) if through_maps else ():
+        fitted = jax.tree.map(np.asarray, fitted)
+        if isinstance(fitted, LinearMap):
+            forms = [_with_every_axis(fitted.linear_form_before(form)) for form in forms]
+        elif (
+            place > 0 or not Traits.of(step).keeps_columns
+        ):  # A first one lends its own units, as tfidf does.
+            raise ValueError(
+                f"{type(step).__name__} is not linear, so there are no coefficients on the columns of X"
+            )
+    return forms
+
+
+def _with_every_axis(form: LinearForm) -> LinearForm:
+    w = np.asarray(form.w, float).reshape(len(form.w), -1)
+    b = np.broadcast_to(np.asarray(form.b, float), w.shape[1])
+    return LinearForm(w, b, np.broadcast_to(np.asarray(form.origin, float), len(w)))
+
+
+def named(table: np.ndarray, features: list[Any], outputs: list[Any]) -> "pandas.Series | pandas.DataFrame":
+    import pandas
+
+    frame = pandas.DataFrame(table, pandas.Index([*features, INTERCEPT]), outputs[-table.shape[1] :])
+    return frame.iloc[:, 0] if table.shape[1] == 1 else frame
+
+
+def top_words(
+    model: Model, params: Params, words: np.ndarray, labels: list[Any], count: int
+) -> dict[Any, list[str]]:
+    """For each label, the words with the largest positive weights in a linear model."""
+    refusal = "top_words needs a linear model on the words themselves, such as chain(tfidf(), svm())"
+    try:
+        w = coefficients(model, params, through_maps=False)[:-1].T
+    except ValueError:
+        raise ValueError(refusal) from None
+    if w.shape[1] != len(words):
+        raise ValueError(refusal)
+    w = np.concatenate([-w, w]) if len(w) == 1 else w
+    order = np.argsort(-w, axis=1, kind="stable")[:, :count]
+    return {
+        label: words[top[row[top] > 0]].tolist() for label, row, top in zip(labels, w, order, strict=True)
+    }

@@ -1,0 +1,401 @@
+"""What `cross_validate` returns."""
+
+import dataclasses
+import functools
+import operator
+import os
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxclass.core.checks import require_count, warn
+from jaxclass.core.folds import Folds
+from jaxclass.core.model import Info, Model, Params
+from jaxclass.core.precision import holds_float64
+from jaxclass.engine.grid import Grid, written
+from jaxclass.engine.levels import at_one_level
+from jaxclass.engine.task import Task
+from jaxclass.inputs.features import Features
+from jaxclass.models.wrappers.each_target import lift, with_own_settings
+from jaxclass.results import confidence, reports
+from jaxclass.results.classifier import Classifier, compact, fit_classifier
+from jaxclass.results.coefficients import coefficients
+from jaxclass.results.estimates import Estimate, OutOfFold, on_test_rows, require_options
+from jaxclass.results.plots import grids, predictions
+from jaxclass.results.saving import save_results
+from jaxclass.results.scores import Outcomes, Scores, decide
+from jaxclass.selection.bootstrap import scored
+from jaxclass.selection.choice import choose, margins, simplicity, standard_error
+from jaxclass.selection.scoring import Metric, as_metric, read_criterion
+from jaxclass.selection.tuned import winners
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
+
+_MOST_AVERAGED = 20  # Folds, for a plot of coefficients.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """The scores of every candidate on every fold, and the choice among them.
+
+    Attributes:
+        grid: The candidates, in the order of the rows of every array here.
+        metric: The name of the metric that chose.
+        scores: Metric name -> `[candidates, folds]`. The winner's are optimistic; `estimate` corrects that.
+        info: Each lane's Info, with fields `[candidates, folds]`.
+        best_index: The chosen candidate's place in the grid; with `per_target`, an array of each target's.
+        notes: The remarks that the warning carried.
+    """
+
+    grid: Grid
+    metric: str
+    scores: Scores
+    info: Info
+    best_index: Any
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        values = self.scores[self.metric]
+        head = f"<CrossValidation of {len(values)} candidates x {values.shape[1]} folds"
+        if np.ndim(self.best_index):
+            return f"{head}: a choice for each of {len(self.best_index)} targets>"
+        chosen = ", ".join(written(self.best)) or type(self.best_model).__name__
+        caveat = " (optimistic, as it won; see .estimate())" if len(values) > 1 else ""
+        return f"{head}: {chosen}, {self.metric} {values[self.best_index].mean():.4g}{caveat}>"
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self._summary(10).html()
+
+    def summary(self, top: int = 10) -> str:
+        """The best candidates, the honest estimate and the warnings, as `print` and notebooks show them."""
+        require_count("top", top, 1)
+        return self._summary(top).text()
+
+    def _summary(self, top: int) -> reports.Summary:
+        return reports.of_results(
+            self.table(), self._metric(), len(self.folds), top, self._verdict, self.notes
+        )
+
+    @functools.cached_property
+    def _verdict(self) -> list[str]:
+        lines = reports.about_direction(self._metric())
+        if np.ndim(self.best_index):
+            return [
+                *lines,
+                "Each target has its own choice, in .best. "
+                "The scores are optimistic; jc.tuned gives honest ones.",
+            ]
+        if len(self.grid) > 1:
+            score = self.scores[self.metric][self.best_index].mean()
+            chosen = ", ".join(written(self.best))
+            lines.append(f"Chosen: {chosen}. Its {self.metric}, {score:.4g}, is optimistic, as it won.")
+        return lines + reports.about_estimate(lambda: self.estimate(metric=self.metric), self._task)
+
+    @property
+    def _outcomes(self) -> Outcomes:
+        return self.scores.outcomes
+
+    @property
+    def _task(self) -> Task[Features]:
+        return self._outcomes.task
+
+    def _metric(self, metric: Any = None) -> Metric:
+        if metric is None or metric == self.metric:
+            return self.scores.criterion.metric
+        return as_metric(metric, self._task.data.score_shape)
+
+    def _require_X(self, purpose: str) -> None:
+        if self._outcomes.kind is None:
+            raise ValueError(
+                f"saved results hold no X for {purpose}; use jc.fit(cv.best_model, X, y), with any weights, "
+                "seed, class_weight and positive that the cross-validation had"
+            )
+
+    def _one_winner(self, name: str) -> int:
+        if np.ndim(self.best_index):
+            raise ValueError(
+                f"{name}() needs one winner, not one for each target; cross_validate(jc.tuned(grid), ...) "
+                "chooses for each target inside every fold"
+            )
+        return self.best_index
+
+    def _candidate(self, candidate: int | None, caller: str) -> int:
+        return (
+            self._one_winner(caller) if candidate is None else _index("candidate", candidate, len(self.grid))
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `jaxclass.load`. It has all but X, so what it gives cannot fit again."""
+        save_results(path, self.grid, self.scores, self.info, self.best_index, self.notes)
+
+    def rescore(self, metric: Any = None, *, rule: str | None = None) -> "CrossValidation":
+        """Choose again by another metric or rule, from the scores that are kept."""
+        before = self.scores.criterion
+        criterion = read_criterion(
+            self._task, self._metric(metric), rule or before.rule, before.pooled, before.per_target
+        )
+        scores = Scores(self._outcomes, criterion)
+        info = scores.measure()
+        best_index, notes = decide(self.grid, scores, info)
+        warn([note for note in notes if note not in self.notes])
+        return CrossValidation(self.grid, criterion.metric.name, scores, info, best_index, notes)
+
+    @property
+    def best(self) -> dict[str, Any]:
+        """The chosen candidate's keywords. With `per_target`, each has a list of the targets' values."""
+        settings = self.grid.settings
+        if not np.ndim(self.best_index):
+            return settings[self.best_index]
+        chosen = [settings[index] for index in self.best_index]
+        return {name: [each.get(name) for each in chosen] for each in chosen for name in each}
+
+    @property
+    def best_model(self) -> Model:
+        """The chosen Model, not yet fitted."""
+        if np.ndim(self.best_index):
+            return with_own_settings([self.grid.candidates[index].model for index in self.best_index])
+        return self.grid.candidates[self.best_index].model
+
+    @property
+    def converged(self) -> np.ndarray:
+        """`[candidates, folds]`: whether each fit met its tolerance."""
+        return np.asarray(self.info.converged)
+
+    @property
+    def failed(self) -> np.ndarray:
+        """`[candidates, folds]`: whether a fit or its score is not finite, which bars its candidate."""
+        return np.asarray(self.info.failed)
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels in the order of the columns of posteriors: sorted, or with `positive` last."""
+        return self._task.classes
+
+    @property
+    def folds(self) -> Folds:
+        """The folds that were used. Pass them as `folds=` to compare another grid on the same rows."""
+        return self._task.folds
+
+    def params(self, candidate: int, fold: int) -> Params:
+        """One lane's fitted parameters."""
+        fold = _index("fold", fold, len(self.folds))
+        candidate = _index("candidate", candidate, len(self.grid))
+        params = self._task.own_params(
+            self.grid.candidates[candidate].model, self._outcomes.whole(candidate).params
+        )
+        return compact(jax.tree.map(lambda leaf: leaf[fold].copy(), params))
+
+    def out_of_fold(self, candidate: int | None = None) -> np.ndarray:
+        """Each row's posteriors `[n, classes]` from the fit that held it out, for the chosen candidate.
+
+        Over repeats they are averaged. A row that no fold holds out has NaN. For a matrix of labels, it
+        is each target's chance of being 1, `[n, targets]`.
+        """
+        if candidate is None and np.ndim(self.best_index):
+            winners, place = np.unique(self.best_index, return_inverse=True)
+            each = np.stack([self._outcomes.posteriors(index) for index in winners])
+            return each[place, :, np.arange(len(place))].T
+        return self._outcomes.posteriors(self._candidate(candidate, "out_of_fold"))
+
+    def table(self, training: bool = False) -> "pandas.DataFrame":
+        """One row for each candidate, in grid order: its settings, mean scores and flags.
+
+        The column ending in `_se` is the standard error over folds of the metric that chose. With
+        `training`, that metric on the training rows stands beside it.
+        """
+        held_out = self._task.held_out
+        spread = standard_error(self.scores[self.metric], held_out.repeats)
+        has_one_value = self.scores.criterion.pools(held_out) and held_out.repeats == 1
+        candidates = np.arange(len(self.grid))
+        columns = {
+            self.metric: self.scores[self.metric].mean(1),
+            f"{self.metric}_se": np.full_like(spread, np.nan) if has_one_value else spread,
+            **({f"training_{self.metric}": self.training_scores().mean(1)} if training else {}),
+            **{name: values.mean(1) for name, values in self.scores.items()},
+            "converged": self.converged.all(1),
+            "failed": self.failed.any(1),
+            "chosen": np.isin(candidates, self.best_index),
+        }
+        return reports.with_settings(self.grid, candidates, columns)
+
+    def training_scores(self, metric: Any = None) -> np.ndarray:
+        """`[candidates, folds]`: the metric that chose, or another, on each fit's own training rows."""
+        self._require_X("training scores")
+        return np.where(self.failed, np.nan, self._outcomes.on_training_rows(self._metric(metric)))
+
+    def winners(self, candidate: int | None = None) -> list[Any]:
+        """In a nested cross-validation, the keywords that `tuned` chose in each outer fold."""
+        index = self._candidate(candidate, "winners")
+        return winners(self.grid.models[index], self._outcomes.whole(index).params)
+
+    def _out_of_fold(self, resamples: int, seed: int) -> OutOfFold:
+        eligible = ~self.failed.any(1)
+        return OutOfFold(
+            self._task, self._outcomes.each_scores, eligible, self.scores.criterion.pooled, resamples, seed
+        )
+
+    def estimate(
+        self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
+    ) -> Estimate:
+        """The chosen model's error on new rows, without the bias of having been chosen, and an interval.
+
+        The out-of-fold scores are resampled, by group if there are groups. Each resample chooses again, and
+        its winner is scored on the rows that it missed (Tsamardinos, Greasidou and Borboudakis 2018).
+        """
+        self._one_winner("estimate")
+        require_options(level, resamples, seed)
+        slack = margins(self.scores[self.metric], self.scores.criterion.rule, self._task.held_out.repeats)
+        simple = simplicity(self.grid.models)
+        return self._out_of_fold(resamples, seed).estimate(
+            self._metric(metric), self._metric(), slack, simple, level
+        )
+
+    def compare(
+        self,
+        against: int | None = None,
+        level: float = 0.9,
+        *,
+        metric: Any = None,
+        resamples: int = 1000,
+        seed: int = 0,
+    ) -> "pandas.DataFrame":
+        """Each candidate's score less the winner's, or that of candidate `against`, with a paired interval.
+
+        The last row, "majority", always guesses the commonest class. Scores are pooled over the folds, but
+        for AUC and average precision. Intervals are for one pair at a time, and flatter a winner that was
+        chosen among many.
+        """
+        require_options(level, resamples, seed)
+        index = self._candidate(against, "compare")
+        if self.failed[index].any():
+            raise ValueError(f"candidate {index} failed, so nothing can be compared against it")
+        columns = self._out_of_fold(resamples, seed).differences(self._metric(metric), index, level)
+        table = reports.with_settings(self.grid, np.append(np.arange(len(self.grid)), -1), columns)
+        return table.rename(index={len(self.grid): "majority"})
+
+    def refit(self) -> Classifier:
+        """Fit the chosen model to all rows but a Split's test part, with the same weights and seed."""
+        self._require_X("a refit")
+        # `max_bytes` bounded fits to a fold's rows, so a fit to all is held only to what is free.
+        resources = dataclasses.replace(self._outcomes.resources, strict=False)
+        fitted, notes = fit_classifier(self.best_model, self._task, resources)
+        warn(notes)
+        return fitted
+
+    def test(
+        self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
+    ) -> Estimate:
+        """With `folds=jc.split(y)`: what `refit()` scores on the test part, with an interval."""
+        require_options(level, resamples, seed)
+        self._require_X("a test")
+        test = self._task.test
+        measure = self._metric(metric)
+        if test is None or not len(test.rows):
+            raise ValueError("there are no test rows; pass folds=jc.split(y), or use refit().evaluate(X, y)")
+        fitted = self.refit()
+        with self._task.as_read.in_float64_if(holds_float64(fitted.params)) as task:
+            data = task.data
+        rows = scored(np.asarray(data.y)[test.rows], test.weight, test.rows, data.group)
+        return on_test_rows(measure, fitted._scores_of(data.X, test.rows), rows, level, resamples, seed)
+
+    def _held_out(self, caller: str, levelled: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The winner's out-of-fold scores, with their labels and weights."""
+        if self._task.targets is not None:
+            raise ValueError(f"{caller}() needs one label a row")
+        scores = self._outcomes.scores(self.best_index)
+        if levelled:
+            scores = at_one_level(scores, self._outcomes.levels_of(self.best_index))
+        table = self._task.held_out
+        live = table.weight > 0
+        return scores[live], table.y[live], table.weight[live]
+
+    def error_coverage(self) -> "pandas.DataFrame":
+        """For each threshold of confidence: the share of held-out rows that reach it, and their error."""
+        return confidence.error_coverage(*self._held_out("error_coverage"))
+
+    def conformal(self, level: float = 0.9) -> confidence.Conformal:
+        """Prediction sets for `refit()`, from the out-of-fold scores. Their coverage is close, not proven."""
+        held_out = self._held_out("conformal")
+        table = self._task.held_out
+        rows = len(np.unique(table.rows[table.weight > 0]))
+        return confidence.conformal(self.refit().scores, self.classes, *held_out, rows, level)
+
+    def _to_plot(self, name: str | None, training: bool = False) -> grids.GridScores:
+        name = name or self.metric
+        sign = self._metric(name).sign
+        repeats = self._task.held_out.repeats
+        each = self.scores[name]
+        if np.isnan(each).any(1).all():
+            raise ValueError(f"no candidate has {name} in every fold; cross-validate with pooled=True")
+        simple = simplicity(self.grid.models)
+        return grids.GridScores(
+            metric=name,
+            sign=sign,
+            mean=each.mean(1),
+            spread=standard_error(each, repeats),
+            training=self.training_scores(name).mean(1) if training else None,
+            best=choose(sign * each, simple, "best", repeats),
+            simplest=choose(sign * each, simple, "one_se", repeats),
+        )
+
+    def plot(
+        self, x: str | None = None, *, metric: str | None = None, training: bool = False, ax: Any = None
+    ) -> "Axes":
+        """Held-out scores along the setting `x`, with their standard errors and the two rules' choices.
+
+        By default `x` is the setting of most numbers, such as the epochs or rounds. Each combination of the
+        others has a curve. If no number varies in all candidates, it ranks the best ones.
+        """
+        names = [candidate.name for candidate in self.grid.candidates]
+        return grids.scores(self.grid.settings, names, self._to_plot(metric, training), x, ax)
+
+    def plot_heatmap(
+        self, x: str | None = None, y: str | None = None, *, metric: str | None = None, ax: Any = None
+    ) -> "Axes":
+        """The mean score for each pair of two settings' values, at the best of any other settings."""
+        return grids.heat_map(self.grid.settings, self._to_plot(metric), x, y, ax)
+
+    def plot_coefficients(
+        self, x: str | None = None, *, label: Any = None, top: int = 8, ax: Any = None
+    ) -> "Axes":
+        """A linear model's coefficients along `x`, averaged over folds, with the `top` largest named.
+
+        `label` picks the class or target, by default the last.
+        """
+        require_count("top", top, 1)
+        curve = grids.curve_through(self.grid.settings, x, self._one_winner("plot_coefficients"))
+        paths = np.stack([self._mean_coefficients(index)[:-1] for index in curve.members])
+        outputs = self.classes if self._task.targets is None else self._task.targets
+        return grids.coefficient_paths(
+            curve, paths, self._task.features.names, outputs.tolist(), label, top, ax
+        )
+
+    def _mean_coefficients(self, candidate: int) -> np.ndarray:
+        model = self.grid.candidates[candidate].model
+        model = model if self._task.targets is None else lift(model)
+        folds = np.unique(np.linspace(0, len(self.folds) - 1, _MOST_AVERAGED).astype(int))
+        return np.mean([coefficients(model, self.params(candidate, fold)) for fold in folds], axis=0)
+
+    def plot_confusion(self, *, ax: Any = None) -> "Axes":
+        """`Classifier.plot_confusion` of the winner's out-of-fold scores."""
+        return predictions.confusion(*self._held_out("plot_confusion"), self.classes, ax)
+
+    def plot_roc(self, *, ax: Any = None) -> "Axes":
+        """`Classifier.plot_roc` of the winner's out-of-fold scores."""
+        return predictions.roc(*self._held_out("plot_roc", levelled=True), self.classes, ax)
+
+    def plot_reliability(self, *, bins: int = 10, ax: Any = None) -> "Axes":
+        """`Classifier.plot_reliability` of the winner's out-of-fold scores."""
+        return predictions.reliability(*self._held_out("plot_reliability"), self.classes, bins, ax)
+
+
+def _index(name: str, value: int, count: int) -> int:
+    if not -count <= operator.index(value) < count:
+        raise IndexError(f"there is no {name} {value}; they are numbered from 0 to {count - 1}")
+    return operator.index(value) % count

@@ -1,0 +1,64 @@
+"""How scores on held-out rows meet their labels. Each takes scores, class numbers, weights and classes."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxclass.core.checks import require_count
+from jaxclass.results.plots.canvas import MOST_IN_LEGEND, axes, cells, legend, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def confusion(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarray, ax: Any) -> "Axes":
+    matrix = np.zeros((len(classes),) * 2)
+    labels = classes.tolist()
+    ax = axes(ax)
+    np.add.at(matrix, (y, scores.argmax(1)), weight)
+    cells(ax, matrix, labels, labels, "Blues", ".3g" if (matrix % 1).any() else ".0f")
+    ax.set(xlabel="predicted", ylabel="true")
+    return ax
+
+
+def roc(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarray, ax: Any) -> "Axes":
+    from scipy.special import logsumexp
+
+    numbers = [1] if len(classes) == 2 else np.unique(y).tolist()
+    entries = []
+    if len(np.unique(y)) < 2:
+        raise ValueError("a ROC curve needs rows of two or more classes")
+    ax = axes(ax)
+    for number in numbers:
+        log_odds = scores[:, number] - np.asarray(logsumexp(np.delete(scores, number, 1).astype(float), 1))
+        rank = np.unique(-log_odds, return_inverse=True)[1]
+        sums = (np.cumsum(np.bincount(rank + 1, weight * side)) for side in (y != number, y == number))
+        false, true = (each / each[-1] for each in sums)
+        name = f"{literal(classes.tolist()[number])}: AUC {np.trapezoid(true, false):.3f}"
+        entries.append((ax.plot(false, true)[0], name))
+    ax.plot([0, 1], [0, 1], ":", color="0.6")
+    ax.set(xlabel="false positive rate", ylabel="true positive rate")
+    legend(ax, entries if len(entries) <= MOST_IN_LEGEND else [])
+    return ax
+
+
+def reliability(
+    scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarray, bins: int, ax: Any
+) -> "Axes":
+    from scipy.special import softmax
+
+    require_count("bins", bins, 1)
+    claim = np.ones_like(y) if len(classes) == 2 else scores.argmax(1)
+    chance = softmax(scores.astype(float), 1)[np.arange(len(y)), claim]
+    place = np.minimum(chance * bins, bins - 1).astype(int)
+    total, said, right = (np.bincount(place, weight * each) for each in (1, chance, claim == y))
+    said = said[total > 0]
+    right = right[total > 0]
+    total = total[total > 0]
+    ax = axes(ax)
+    (line,) = ax.plot(said / total, right / total)
+    ax.scatter(said / total, right / total, 8 + 300 * total / total.sum(), color=line.get_color())
+    ax.plot([0, 1], [0, 1], ":", color="0.6")
+    name = literal(classes.tolist()[1]) if len(classes) == 2 else "the predicted class"
+    ax.set(xlabel=f"posterior of {name}", ylabel="share of rows that have it")
+    return ax

@@ -1,0 +1,194 @@
+"""Fitted trees and ensembles in the user's terms: rules, importances and margins."""
+
+import math
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxclass.core.chain import steps_of
+from jaxclass.core.checks import require_count
+from jaxclass.core.model import Model, Params, Traits
+from jaxclass.core.params import HasImportances, shares
+from jaxclass.core.wording import label
+from jaxclass.inputs.features import Features
+from jaxclass.inputs.labels import UserColumn, ranks
+from jaxclass.models.trees.adaboost import Votes
+from jaxclass.models.trees.ensembles import Ensemble
+from jaxclass.models.trees.nodes import Nodes
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Branch(NamedTuple):
+    """A node as it is shown. A list of them has each parent before its children."""
+
+    parent: int  # Its place in that list; -1 at the root.
+    level: int
+    condition: str  # That leads here from the parent.
+    verdict: str
+    winner: int
+    certainty: float
+    ends: bool
+
+
+def _require_one_model(last: Model) -> None:
+    if Traits.of(last).each_label is not None:
+        raise ValueError(
+            "this needs one tree or ensemble, but there is one for each label; fit a label alone"
+        )
+
+
+def importances(model: Model, params: Params, features: Features, given: Any) -> "pandas.Series":
+    import pandas
+
+    last, fitted = steps_of(model, params)[-1]
+    _require_one_model(last)
+    if not isinstance(fitted, HasImportances):
+        raise ValueError(
+            "this needs a tree, a forest, AdaBoost over trees, or parameters with a method `importances`, "
+            f"but the model is a {type(last).__name__}"
+        )
+    total = np.asarray(fitted.importances(last), float)
+    return pandas.Series(shares(total), names(model, features, given, len(total)), name="importance")
+
+
+def _trees(model: Model, params: Params) -> tuple[Nodes, Ensemble | None]:
+    last, fitted = steps_of(model, params)[-1]
+    ensemble = fitted if isinstance(fitted, Ensemble) else None
+    nodes = fitted if ensemble is None else ensemble.members
+    _require_one_model(last)
+    if not isinstance(nodes, Nodes) or np.ndim(nodes.depth) != (ensemble is not None):
+        raise ValueError(
+            f"this needs a tree, a forest or AdaBoost over trees, but the model is a {type(last).__name__}"
+        )
+    return jax.tree.map(np.asarray, nodes), ensemble
+
+
+def one_tree(model: Model, params: Params, member: int | None) -> Nodes:
+    nodes, ensemble = _trees(model, params)
+    if ensemble is None:
+        if member is not None:
+            raise ValueError("the model is one tree, so it takes no member=")
+        return nodes
+    count = int(ensemble.count)
+    if member not in range(count):
+        raise ValueError(f"the model has {count} trees; pick one with member=, counting from 0")
+    return jax.tree.map(lambda leaf: leaf[member], nodes)
+
+
+def names(model: Model, features: Features, given: Any, count: int) -> list[Any]:
+    """Of the features that the last step sees. The user's hold while no earlier step mixes columns."""
+    if given is not None:
+        if isinstance(given, str) or len(given) != count:
+            raise ValueError(
+                f"feature_names must be a list of {count} names, one for each feature of the tree"
+            )
+        return list(given)
+    known = features.columns if features.words is None else features.words.tolist()
+    if known is None or not all(Traits.of(step).keeps_columns for step, _ in steps_of(model)[:-1]):
+        return [f"x{number}" for number in range(count)]
+    return list(known)
+
+
+def margins(
+    model: Model,
+    params: Params,
+    scores: np.ndarray,
+    y: UserColumn,
+    classes: np.ndarray,
+    present: np.ndarray | None,
+) -> np.ndarray:
+    last, votes = steps_of(model, params)[-1]
+    if not isinstance(votes, Votes) or np.ndim(votes.count):
+        raise ValueError(f"margins are shares of AdaBoost's vote, but the model is a {type(last).__name__}")
+    labels, place = ranks("y", y, len(scores))
+    numbers = {name: number for number, name in enumerate(classes.tolist())}
+    for index, name in enumerate(labels.tolist()):
+        if name not in numbers:
+            raise ValueError(f"y has {label(labels, index)}, which is not a class of the model")
+    true = np.array([numbers[name] for name in labels.tolist()])[place, None] == np.arange(len(classes))
+    if not votes.count:
+        return np.zeros(len(scores))
+    scores = scores if present is None else np.where(present, scores, 0)
+    lead = scores[true] - np.where(true, -np.inf, scores).max(1)
+    return np.clip(lead / np.sum(votes.vote, dtype=float), -1, 1)
+
+
+def _one_line(name: Any) -> str:
+    return str(name) if str(name).isprintable() else repr(str(name))
+
+
+def _tests(nodes: Nodes, node: int, features: list[Any]) -> list[str]:
+    """What sends a row to the left and to the right of a node, in the units of the features."""
+    used = nodes.coefficient[node] != 0
+    columns = nodes.feature[node, used]
+    factors = [str(factor) for factor in nodes.coefficient[node, used]]  # Each has all its digits.
+    terms = [_one_line(features[column]) for column in columns]
+    if factors != ["1.0"]:
+        terms = [f"{factor} * {term}" for factor, term in zip(factors, terms, strict=True)]
+    value = " + ".join(terms).replace(" + -", " - ")
+
+    missing_side = int(nodes.missing_right[node])
+    if np.isinf(nodes.threshold[node]):
+        return [f"{value} is {'missing' if side == missing_side else 'present'}" for side in (0, 1)]
+    # From the factors as they are written, or a large origin would magnify their last digit.
+    origins = nodes.origin[columns].tolist()
+    offset = sum(Fraction(factor) * Fraction(origin) for factor, origin in zip(factors, origins, strict=True))
+    threshold = repr(_shortest_threshold(nodes, node, Fraction(offset))).removesuffix(".0")
+    tests = [f"{value} <= {threshold}", f"{value} > {threshold}"]
+    if nodes.saw_missing[node]:
+        tests[missing_side] += " or missing"
+    return tests
+
+
+def _shortest_threshold(nodes: Nodes, node: int, offset: Fraction) -> float:
+    """The number of fewest digits that is nearer to the middle of the two sides than the true boundary is.
+
+    So it divides the training rows as the node does, and differs from its boundary only by rounding.
+    """
+    stored = nodes.threshold[node]
+    following = np.nextafter(stored, np.inf)
+    # A value is rounded before it is compared, so all goes left that rounds to the threshold or below.
+    boundary = (Fraction(float(stored)) + Fraction(float(following))) / 2
+    middle = Fraction(float(stored)) - Fraction(0 if nodes.nudge is None else float(nodes.nudge[node]))
+    roundings = [float(f"{float(middle + offset):.{digits}g}") for digits in range(1, 18)]
+    for candidate in (0.0, *roundings):
+        if abs(Fraction(candidate) - offset - middle) < boundary - middle:
+            return candidate
+    # The two sides are neighbouring floats, so only the last value that goes left will do.
+    last = float(boundary + offset)
+    goes_left = stored.dtype.type(Fraction(last) - offset) <= stored
+    return last if goes_left else math.nextafter(last, -math.inf)
+
+
+def branches(nodes: Nodes, features: list[Any], classes: list[Any], depth: int | None) -> list[Branch]:
+    if depth is not None:
+        require_count("depth", depth, 1)
+    found = []
+    waiting = [(0, -1, "")]
+    while waiting:
+        node, parent, condition = waiting.pop()
+        weight = nodes.weight[node]
+        left = int(nodes.left[node])
+        level = int(nodes.level[node])
+        winner = int(weight.argmax())
+        ends = not left or level == depth
+        certainty = float(weight[winner] / weight.sum())
+        verdict = (
+            f"{_one_line(classes[winner])} (p = {certainty:.2f}, {100 * weight.sum():.3g}% of the weight)"
+        )
+        found.append(
+            Branch(parent, level, condition, verdict + " ..." * (ends and left > 0), winner, certainty, ends)
+        )
+        if not ends:
+            tests = _tests(nodes, node, features)
+            waiting += [(left + side, len(found) - 1, tests[side]) for side in (1, 0)]
+    return found
+
+
+def text(shown: list[Branch]) -> str:
+    lines = ["|   " * (b.level - 1) + b.condition + (f": {b.verdict}" if b.ends else "") for b in shown[1:]]
+    return "\n".join(lines) or shown[0].verdict

@@ -1,0 +1,168 @@
+"""Digests that tell whether two runs, or two hosts, have the same job."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxclass.core.data import Data
+from jaxclass.core.fitting import class_scores, fit_checked
+from jaxclass.core.folds import Folds
+from jaxclass.core.model import Model, Traits
+from jaxclass.core.rows import Streamed
+from jaxclass.core.user_code import digest_with_constants
+from jaxclass.engine.grid import Grid, families
+from jaxclass.engine.resources import Placement
+from jaxclass.engine.task import Task
+from jaxclass.inputs.arrays import UserRows, is_scipy
+from jaxclass.inputs.features import Features
+from jaxclass.inputs.task import read_table
+from jaxclass.models.wrappers.each_target import lift
+from jaxclass.selection.choice import Simplicity
+from jaxclass.selection.scoring import METRICS, Criterion
+from jaxclass.storage.corrections import may_be_read_otherwise, may_be_wrong
+from jaxclass.storage.encoding import Encoder
+
+_BLOCK_ENTRIES = 2**22  # Hashed at a time, as 32 MB of float64.
+# The fields that tell grids apart. Times have a digest of their own, and the rest follows from the models.
+_IDENTIFYING = {Folds: ("ids", "repeat"), Simplicity: ("kind", "rank")}
+
+
+class Fingerprint:
+    """`digests` has one for each thing that decides a lane's result.
+
+    The `criterion` is among them where only its values are kept, and not the scores.
+    """
+
+    def __init__(
+        self, X: UserRows, grid: Grid, task: Task[Features], criterion: Criterion | None = None
+    ) -> None:
+        self._models = grid.models
+        self._task = task.as_read
+        self._users_metric = None
+        self.digests = _digests(read_table(X, task.data.weight).values, self._models, self._task)
+        if criterion is not None:
+            self.digests["metric"] = _digest(criterion.metric.name, criterion.pools(task.held_out))
+            self._users_metric = None if criterion.metric.name in METRICS else criterion.metric.function
+        self.digests |= _users_code(self._models, self._users_metric, self._task.data)
+
+    def against(self, saved: dict[str, str], format_version: int) -> tuple[list[str], set[int]]:
+        """What differs from a saved job, and the candidates whose saved results cannot be trusted."""
+        other = [name for name, digest in saved.items() if self.digests.get(name, digest) != digest]
+        doubted = set() if saved.keys() <= self.digests.keys() else self._with_users_code
+        if format_version == 1:
+            doubted = doubted | self._corrected
+            if other and set(other) <= may_be_read_otherwise(self._models, self._task):
+                return [], set(range(len(self._models)))
+        return [name.partition("@")[0] for name in other], doubted
+
+    def require_same_on_every_host(self, placement: Placement) -> None:
+        names = [name for name in self.digests if "@" not in name]  # As many on every host.
+        of_code = _digest(*(digest for name, digest in self.digests.items() if "@" in name))
+        each = placement.on_every_host(np.array([*map(self.digests.get, names), of_code], "S"))
+        other = np.array([*names, "your own code"])[(each != each[0]).any(0)].tolist()
+        if other:
+            raise ValueError(
+                f"the hosts differ in {', '.join(other)}; each must be given the same, whole job"
+            )
+
+    @functools.cached_property
+    def _with_users_code(self) -> set[int]:
+        return {
+            index for index, model in enumerate(self._models) if self._users_metric or _has_users_code(model)
+        }
+
+    @functools.cached_property
+    def _corrected(self) -> set[int]:
+        return may_be_wrong(self._models, self._task)
+
+
+def _digests(values: Any, models: list[Model], task: Task) -> dict[str, str]:
+    """`values` is X before it is encoded."""
+    grid, encode = _encoded(models)
+    parts = (values.indptr, values.indices, values.data) if is_scipy(values) else (values,)
+    return {
+        "X": _digest(values.shape, *parts),
+        "y": _digest(task.data.y, task.data.n_classes),
+        "weights": _digest(task.data.weight, task.class_factors, task.balanced),
+        "groups": _digest(task.data.group),
+        "folds": _digest(task.folds.ids, task.folds.repeat),
+        "times": _times_digest(task.data, models),
+        "seed": _digest(task.seed),
+        "grid": _digest(grid, *encode.arrays),
+        "precision": _digest(task.data.weight.dtype.name),
+    }
+
+
+def _digest(*items: Any) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        if item is None or isinstance(item, str):
+            digest.update(json.dumps(item).encode())
+            continue
+        array = np.atleast_1d(np.asarray(item))
+        digest.update(str(array.shape).encode())
+        rows = max(_BLOCK_ENTRIES * len(array) // max(array.size, 1), 1)
+        for first in range(0, len(array), rows):
+            digest.update(np.ascontiguousarray(array[first : first + rows], "<f8"))
+    return digest.hexdigest()
+
+
+def _times_digest(data: Data, models: Sequence[Model]) -> str:
+    inner = [folds for model in models for folds in Traits.of(model).inner_folds if isinstance(folds, Folds)]
+    times = [data.time, *(folds.time for folds in inner)]
+    return _digest(*(part for time in times if time is not None for part in (time.rank, time.gap)))
+
+
+def _has_users_code(model: Model) -> bool:
+    _, encode = _encoded(model)
+    return bool(encode.foreign)
+
+
+def _users_code(models: Sequence[Model], metric: Callable[..., Array] | None, data: Data) -> dict[str, str]:
+    """A digest of what it computes, with every constant that it reads: its lowered program.
+
+    Other versions of the libraries lower it otherwise, so the key names these. Under another key, the fits
+    that use it are run again.
+    """
+
+    def fit_and_score(model: Model, data: Data) -> list[Array]:
+        model = model if data.y.ndim == 1 else lift(model)
+        params, info = fit_checked(model, data, jax.random.key(0))
+        return jax.tree.leaves((params, info, class_scores(model, params, data.X, data.score_shape, None)))
+
+    if isinstance(data.X, Streamed):
+        data = data.replace(X=data.X.form)
+    forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data)
+    firsts = [family.model(family.first) for family in families(models)]
+    traces = [jax.jit(fit_and_score).trace(model, forms) for model in firsts if _has_users_code(model)]
+    if metric is not None:
+        scores = jax.ShapeDtypeStruct((len(data.y), *data.score_shape), data.weight.dtype)
+        traces.append(jax.jit(lambda *rows: metric(*rows)).trace(scores, forms.y, forms.weight))
+    if not traces:
+        return {}
+    programs = [digest_with_constants(traced.lower().as_text(), traced.jaxpr) for traced in traces]
+    sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    libraries = _digest(jax.default_backend(), *map(version, ("jax", "jaxlib", "flax", "optax")), *sources)
+    return {f"your own code@{libraries}": _digest(*programs)}
+
+
+class _GridEncoder(Encoder):
+    def _object(self, value: Any) -> Any:
+        if type(value) not in _IDENTIFYING:
+            return super()._object(value)
+        fields = {name: self(getattr(value, name)) for name in _IDENTIFYING[type(value)]}
+        return {"class": self(type(value)), "fields": fields}
+
+
+def _encoded(value: Any) -> tuple[str, Encoder]:
+    """What a saved file would hold of it, where the user's code is only named."""
+    encode = _GridEncoder()
+    return json.dumps(encode(value)), encode

@@ -1,0 +1,1 @@
+"""The calls that users make. Each reads a Task, runs it and returns a result."""
