@@ -38,6 +38,7 @@ _LEAST_SLOPES = (1e-22, 1e-10)
 # Of a feature's squares. It is far below any curvature that float64 resolves, but keeps rounding error in the
 # gradient from carrying coefficients so far along a flat direction that the margins lose their digits.
 _DAMPING = 1e-24
+_OFF_THE_CORNER = 1e-6
 _NARROWING = 10  # The next barrier aims at a gap this many times smaller.
 _STEP_EXPONENTS = (-80.0, 6.0)  # The line search bisects between these powers of 2,
 _BISECTIONS = 56  # down to float64's last digit.
@@ -64,6 +65,8 @@ def minimize(loss: ModelLoss, X: Array | Sparse, problem: Problem, start: Array)
     """The best proven point on the way from `start`, or the last point if none was proven."""
     J = functools.partial(objective, loss, X, problem)
     at_zero = J(jnp.zeros_like(start))
+    # From exactly on a corner, a step as short as a tiny barrier would be lost in rounding.
+    start = start * (1 + _OFF_THE_CORNER) if loss.has_corner else start
     start = jnp.where(J(start) <= at_zero, start, 0)
     l1 = 0 if problem.l1 is None else problem.l1
     corners = loss.has_corner * jnp.sum(problem.weight > 0) + (l1 > 0) * start.size
