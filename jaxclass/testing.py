@@ -26,8 +26,9 @@ from jaxclass.core.packing import pack, unpack
 from jaxclass.core.params import HasLinearForm, LinearMap
 from jaxclass.core.stages import Stages
 from jaxclass.core.views import Affine, as_array, is_sparse
+from jaxclass.engine.cache import HostProgram
 from jaxclass.engine.grid import families
-from jaxclass.engine.programs import host_program
+from jaxclass.engine.padding import Padding, with_columns
 from jaxclass.engine.resources import Resources
 from jaxclass.engine.running import Outcome, Tiles
 from jaxclass.engine.task import Task
@@ -35,13 +36,15 @@ from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.features import Features
 from jaxclass.inputs.labels import UserColumn
 from jaxclass.inputs.task import read_task
-from jaxclass.results.classifier import Classifier, compact, posteriors
+from jaxclass.results.classifier import Classifier, compact
 from jaxclass.results.coefficients import coefficients
+from jaxclass.results.confidence import posteriors
 
 __all__ = ["check_model"]
 
 _CLOSE = 1e-3  # Between posteriors that a law says are equal.
 _FOLDS = 3
+_ADDED_COLUMNS = 3
 
 
 def check_model(model: Model, X: UserRows = None, y: UserColumn = None) -> None:
@@ -73,6 +76,7 @@ def check_model(model: Model, X: UserRows = None, y: UserColumn = None) -> None:
         _check_lanes(case)
         _check_info(case)
         _check_no_retrace(case)
+        _check_padding(case)
         if case.classifies:
             _check_tiles(case, task)
             _check_missing_class(case, task)
@@ -104,10 +108,19 @@ def _key() -> Array:
     return jax.random.key(0)
 
 
-@host_program()
-def _fit_and_apply(model: Model, data: Data, X: Matrix, key: Array) -> tuple[Array, Any, Info]:
-    params, info = fit_checked(model, data, key)
+@HostProgram
+def _fit_and_apply(model: Model, data: Data, X: Matrix, fold: int | Array) -> tuple[Array, Any, Info]:
+    """With the key that this fold would get."""
+    params, info = fit_checked(model, data, jax.random.fold_in(_key(), fold))
     return as_array(model.apply(params, X)), params, info
+
+
+@HostProgram
+def _as_lanes(model: Model, data: Data, weights: Array) -> Array:
+    def lane(weight: Array) -> Array:
+        return _fit_and_apply.function(model, data.replace(weight=weight), data.X, 0)[0]
+
+    return jax.vmap(lane)(weights)
 
 
 class _Case(NamedTuple):
@@ -117,7 +130,7 @@ class _Case(NamedTuple):
 
     def output(self, data: Data, model: Model | None = None) -> Array:
         """What the model, fitted to `data`, gives for the original rows."""
-        return _fit_and_apply(model or self.model, data, self.data.X, _key())[0]
+        return _fit_and_apply(model or self.model, data, self.data.X, 0)[0]
 
     def weighted(self, weight: Any) -> Data:
         return self.data.replace(weight=jnp.asarray(weight, self.data.weight.dtype))
@@ -183,15 +196,40 @@ def _check_weights(case: _Case) -> None:
 
 def _check_lanes(case: _Case) -> None:
     weights = jax.vmap(kfold(case.data, _FOLDS).training)(jnp.arange(_FOLDS))
-    together = jax.vmap(lambda weight: case.output(case.weighted(weight)))(weights)
+    together = _as_lanes(case.model, case.data, weights.astype(case.data.weight.dtype))
     for weight, lane in zip(weights, together, strict=True):
         case.require_same(lane, case.output(case.weighted(weight)), "a lane equals the same fit run alone")
 
 
 def _check_info(case: _Case) -> None:
-    *_, info = _fit_and_apply(case.model, case.data, case.data.X, _key())
+    *_, info = _fit_and_apply(case.model, case.data, case.data.X, 0)
     case.require(all(leaf.shape == () for leaf in jax.tree.leaves(info)), "each field of Info is one value")
     case.require(not info.failed, "a fit on ordinary data does not fail")
+
+
+def _check_padding(case: _Case) -> None:
+    """A model that claims to tolerate padding must give the same outputs, and the same parameters' shapes."""
+    traits = Traits.of(case.model)
+    X = case.data.X
+    if not traits.padded_rows or is_sparse(X):
+        return
+    # A fold's rows, padded to the length of all, need no programs of their own.
+    folds = kfold(case.data, _FOLDS)
+    short = case.rows(np.flatnonzero(folds.training(0)))
+    columns = X.shape[1] + _ADDED_COLUMNS if traits.padded_columns and X.ndim == 2 else None
+    padding = Padding(len(X), columns)
+    padded, _ = padding.added_to(short, folds)
+    padded = padded.replace(class_weights=None)
+    output, params, _ = _fit_and_apply(case.model, short, X, 0)
+    padded_output, padded_params, _ = _fit_and_apply(case.model, padded, with_columns(X, columns), 0)
+    law = "padding changes nothing, as its Traits claim"
+    case.require_same(np.asarray(padded_output)[:, : output.shape[1]], output, law)
+
+    def shapes(params: Any) -> Any:
+        return [np.shape(leaf) for leaf in jax.tree.leaves(compact(params))]
+
+    trimmed = padding.taken_from(padded_params, short.X)
+    case.require(shapes(trimmed) == shapes(params), f"{law} (its parameters need with_rows or with_columns)")
 
 
 def _with_other_values(model: Any) -> Any:
@@ -250,8 +288,7 @@ def _check_tiles(case: _Case, task: Task) -> None:
     models = _along_paths(case.model)
     for model, outcome in zip(models, _outcomes(models, task), strict=True):
         for fold, rows in enumerate(task.held_out.rows):
-            key = jax.random.fold_in(_key(), fold)
-            alone, *_ = _fit_and_apply(model, case.weighted(task.folds.training(fold)), case.data.X, key)
+            alone, *_ = _fit_and_apply(model, case.weighted(task.folds.training(fold)), case.data.X, fold)
             case.require_same(outcome.scores[fold], alone[rows], law)
 
 
@@ -265,7 +302,7 @@ def _check_missing_class(case: _Case, task: Task) -> None:
 
 def _check_predictions(case: _Case, task: Task[Features]) -> None:
     """A Classifier holds compacted parameters, and predicts in blocks of another size."""
-    scores, params, info = _fit_and_apply(case.model, case.data, case.data.X, _key())
+    scores, params, info = _fit_and_apply(case.model, case.data, case.data.X, 0)
     features = dataclasses.replace(task.features, words=None, schema=None)
     classifier = Classifier(case.model, compact(params), info, task.classes, None, features, None)
     X = np.asarray(case.data.X, float)

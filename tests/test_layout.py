@@ -86,6 +86,7 @@ def test_no_folder_holds_more_than_a_fifth():
     assert max(lines.values()) <= lines.total() / 5
 
 
+@pytest.mark.slow
 def test_the_readmes_example_enters_few_files():
     """In a new process, as a compiled program would skip the files that it was traced from."""
     script = f"""

@@ -32,6 +32,8 @@ class Chain:
             sums_over_rows=all(step.sums_over_rows for step in each),
             has_margins=each[-1].has_margins,
             only_applies=True,
+            padded_rows=True,
+            padded_columns=True,
             anchor=each[-1].anchor and functools.partial(self._anchor, each[-1].anchor),
             leave_one_out=each[-1].leave_one_out
             and functools.partial(self._left_out, each[-1].leave_one_out),

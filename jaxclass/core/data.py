@@ -23,7 +23,7 @@ class ClassWeights:
 
     label: Int[Array, " n"]
     factors: Float[Array, " classes"]
-    balanced: bool = dataclasses.field(metadata={"static": True})
+    balanced: bool | Bool[Array, ""]
 
 
 @jax.tree_util.register_dataclass
@@ -90,11 +90,11 @@ class Data:
         """The data of a fold that trains on these rows. Balanced classes keep their shares of the weight."""
         weight = self.weight * rows
         classes = self.class_weights
-        if classes is None or not classes.balanced:
+        if classes is None or classes.balanced is False:
             return self.replace(weight=weight)
         before = _totals(classes.label, self.weight, len(classes.factors))
         after = _totals(classes.label, weight, len(classes.factors))
-        change = _ratio(before, after)
+        change = jnp.where(classes.balanced, _ratio(before, after), 1)
         return self.replace(
             weight=weight * change[classes.label],
             class_weights=dataclasses.replace(classes, factors=classes.factors * change),

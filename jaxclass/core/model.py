@@ -106,6 +106,10 @@ class Traits:
         seeds: The settings that change which batches it draws. Fits that differ in them share no tile.
         precomputed: Its first step learns nothing and is costly, so it is applied once for all fits.
         sums_over_rows: It reads X only in sums over the rows, so `shard="rows"` may divide them.
+        padded_rows: More rows of weight 0 change nothing, so one program serves tables of about one length.
+            Parameters that have an entry for each row need a method `with_rows(count)`.
+        padded_columns: Nor do more columns of zeros, which a feature map passes on. Parameters that have
+            an entry for each need `with_columns(count)`.
         rotation_invariant: Rotating the features leaves its scores as they are.
         reads_every_digit: It may use the last digits of a large value, as `time % 60` does.
         keeps_columns: Each feature that it gives stands for the same column of its input.
@@ -129,6 +133,8 @@ class Traits:
     seeds: tuple[ArrayLike, ...] = ()
     precomputed: bool = False
     sums_over_rows: bool = False
+    padded_rows: bool = False
+    padded_columns: bool = False
     rotation_invariant: bool = False
     reads_every_digit: bool = False
     keeps_columns: bool = False
@@ -167,7 +173,8 @@ class Traits:
     def around(*inner: "Traits", **own: Any) -> "Traits":
         """Those of a wrapper: its `own`, and what holds through any wrapper of the `inner` ones.
 
-        The first of them is taken to see X first, and so decides `takes_missing`.
+        The first of them is taken to see X first, and so decides `takes_missing`. Padding needs the consent
+        of all, the wrapper included.
         """
         if not all(isinstance(each, Traits) for each in inner):
             raise TypeError("Traits.around() takes the Traits of the inner models: jc.Traits.of(model)")
@@ -178,6 +185,8 @@ class Traits:
             takes_missing=own.get("takes_missing", bool(inner) and inner[0].takes_missing),
             random=any(each.random for each in every),
             counts_rows=any(each.counts_rows for each in every),
+            padded_rows=all(each.padded_rows for each in every),
+            padded_columns=all(each.padded_columns for each in every),
             reads_every_digit=any(each.reads_every_digit for each in every),
             tiling=functools.partial(_joint_tiling, tilings) if tilings else None,
             seeds=sum((each.seeds for each in every), ()),
@@ -228,14 +237,14 @@ def _marked(tree: object, role: str) -> list[str]:
 
 
 def _static_names(instance: Any) -> tuple[str, ...]:
-    # JAX rebuilds pytrees around placeholder leaves, so a rebuilt model remembers instead of looking.
-    if "_static_names" in vars(instance):
-        return instance._static_names
-    return tuple(
-        field.name
-        for field in dataclasses.fields(instance)
-        if field.metadata.get("role") == "static" or cannot_be_traced(getattr(instance, field.name))
-    )
+    # JAX rebuilds pytrees around placeholder leaves, so a model remembers instead of looking again.
+    if "_static_names" not in vars(instance):
+        vars(instance)["_static_names"] = tuple(
+            field.name
+            for field in dataclasses.fields(instance)
+            if field.metadata.get("role") == "static" or cannot_be_traced(getattr(instance, field.name))
+        )
+    return instance._static_names
 
 
 def _with_stages(method: Callable[..., T], counts: list[str]) -> Callable[..., T]:
@@ -351,8 +360,18 @@ def require_model(value: Any, where: str) -> None:
     )
 
 
-def leaf_roles(tree: Any, staged: bool = False) -> list[str | None]:
-    """For each leaf of a model: "path", "stages", "inner stages" (within other stages) or None."""
+def leaf_roles(model: Model) -> list[str | None]:
+    """For each leaf: "path", "stages", "inner stages" (within other stages) or None."""
+    return list(_roles_in(jax.tree.structure(model)))
+
+
+@functools.lru_cache(64)
+def _roles_in(structure: Any) -> tuple[str | None, ...]:
+    """A grid has many models of few structures."""
+    return tuple(_roles(jax.tree.unflatten(structure, [1] * structure.num_leaves), staged=False))
+
+
+def _roles(tree: Any, staged: bool) -> list[str | None]:
     if tree is None:
         return []
     if jax.tree_util.all_leaves([tree]):
@@ -364,16 +383,5 @@ def leaf_roles(tree: Any, staged: bool = False) -> list[str | None]:
     return [
         own.get(getattr(key, "name", ""), role)
         for (key,), child in children
-        for role in leaf_roles(child, staged or bool(counts))
+        for role in _roles(child, staged or bool(counts))
     ]
-
-
-def compacted(params: Params) -> Params:
-    """With each part that has a method `compact` replaced by what that gives: the same without padding."""
-
-    def is_compactable(node: object) -> bool:
-        return callable(getattr(node, "compact", None))
-
-    return jax.tree.map(
-        lambda node: node.compact() if is_compactable(node) else node, params, is_leaf=is_compactable
-    )

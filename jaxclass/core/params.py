@@ -1,13 +1,11 @@
-"""What fitted parameters may offer to the host. Each method is optional, and is never traced.
-
-`compacted`, beside the Model, calls one more.
-"""
+"""What fitted parameters may offer to the host. Each method is optional, and is never traced."""
 
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import jax
 import numpy as np
 
-from jaxclass.core.model import Model
+from jaxclass.core.model import Model, Params
 
 
 class LinearForm(NamedTuple):
@@ -47,3 +45,36 @@ def shares(values: np.ndarray) -> np.ndarray:
     """Of the total along the last axis, or 0 where that is."""
     total = values.sum(-1, keepdims=True, dtype=float)
     return values / np.where(total > 0, total, 1)
+
+
+def compacted(params: Params) -> Params:
+    """With each part that has a method `compact` replaced by what that gives: the same without padding."""
+    return _through("compact", params)
+
+
+def resized(params: Params, rows: int | None, columns: int | None) -> Params:
+    """For an X that is cut or padded to this size, by the parts' methods `with_rows` and `with_columns`."""
+    params = params if rows is None else _through("with_rows", params, rows)
+    return params if columns is None else _through("with_columns", params, columns)
+
+
+def _through(method: str, params: Params, *args: int) -> Params:
+    def has_it(node: object) -> bool:
+        return callable(getattr(node, method, None))
+
+    return jax.tree.map(
+        lambda node: getattr(node, method)(*args) if has_it(node) else node, params, is_leaf=has_it
+    )
+
+
+def with_length(array: Any, length: int, axis: int = -1, fill: float = 0) -> Any:
+    """Cut or filled up along an axis. Count it from the end, as axes of lanes or targets may come first."""
+    array = np.asarray(array)
+    kept = (slice(None),) * (axis % array.ndim) + (slice(min(length, array.shape[axis])),)
+    if length <= array.shape[axis]:
+        return array[kept]
+    shape = list(array.shape)
+    shape[axis] = length
+    longer = np.full(shape, fill, array.dtype)
+    longer[kept] = array
+    return longer

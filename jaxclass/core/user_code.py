@@ -52,6 +52,7 @@ class Call(NamedTuple):
 class _Trace(NamedTuple):
     digest: str
     has_control_flow: bool = False  # JAX keeps its own traces of the functions in that.
+    has_arrays: bool = False
 
 
 @dataclasses.dataclass
@@ -69,7 +70,11 @@ def is_users(code: object) -> bool:
     """Whether a function, class or callable object comes from outside the libraries."""
     if isinstance(code, functools.partial):
         return True  # It may hold anything.
-    return str(getattr(code, "__module__", "")).partition(".")[0] not in _LIBRARIES
+    # `functools.wraps` copies the module's name, but not its globals.
+    module = code.__globals__.get("__name__") if inspect.isfunction(code) else getattr(code, "__module__", "")
+    wrapped = None if isinstance(code, type) else getattr(code, "__wrapped__", None)
+    is_outside = str(module).partition(".")[0] not in _LIBRARIES
+    return is_outside or (wrapped is not None and is_users(wrapped))
 
 
 def watch(owner: Hashable, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
@@ -183,8 +188,13 @@ def _trace(call: Call, under: int) -> _Trace:
         return _Trace(type(problem).__name__)
     equations = [equation for inner in _jaxprs(jaxpr) for equation in inner.eqns]
     has_control_flow = any(equation.primitive.name in _CONTROL_FLOW for equation in equations)
+    return _Trace(digest(jaxpr), has_control_flow, has_arrays(jaxpr))
+
+
+def digest(jaxpr: Any) -> str:
+    """Of its equations and constants, whatever the addresses of its functions."""
     text = re.sub("0x[0-9a-f]+", "", "".join(map(_written, _jaxprs(jaxpr))))
-    return _Trace(digest_with_constants(text, jaxpr), has_control_flow)
+    return digest_with_constants(text, jaxpr)
 
 
 def _written(jaxpr: Any) -> str:
@@ -209,13 +219,24 @@ def _written(jaxpr: Any) -> str:
 
 def digest_with_constants(text: str, jaxpr: Any) -> str:
     """Of a program's text and of the constants in its jaxpr, which no text spells out in full."""
-    digest = hashlib.sha256(text.encode())
+    running = hashlib.sha256(text.encode())
     for constant in _constants(jaxpr):
         if isinstance(constant, Tracer):  # Of the user's own transformation, which traces anew each time.
             continue
         is_key = jax.numpy.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
-        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
-    return digest.hexdigest()
+        running.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    return running.hexdigest()
+
+
+def has_arrays(jaxpr: Any) -> bool:
+    """Whether some constant in it is more than one number."""
+    return any(np.size(constant) > 1 for constant in _constants(jaxpr))
+
+
+def closes_over_arrays(*holders: object) -> bool:
+    """Whether the user's code in `holders` does, wherever it has been called."""
+    histories = (history for _, history in _histories_in(holders))
+    return any(trace.has_arrays for history in histories for _, trace in history.calls.values())
 
 
 def _constants(jaxpr: Any) -> Iterator[Any]:

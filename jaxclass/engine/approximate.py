@@ -10,7 +10,7 @@ from jaxclass.core.chain import steps_of
 from jaxclass.core.data import Data
 from jaxclass.core.fitting import floor_absent
 from jaxclass.core.model import Info, Model, Params, Traits
-from jaxclass.engine.programs import host_program
+from jaxclass.engine.cache import HostProgram
 from jaxclass.engine.resources import Placement
 from jaxclass.engine.running import FamilyPlan, Outcome, Store
 from jaxclass.engine.task import Task
@@ -41,7 +41,7 @@ class OneFit(FamilyPlan):
         return np.where(present & (present.sum(1, keepdims=True) > 1), scores[:, 0], np.nan)
 
 
-@host_program()
+@HostProgram
 def _left_out(data: Data, model: Model, rows: Array, present: Array) -> tuple[Params, Info, Array]:
     leave_one_out = Traits.of(model).leave_one_out
     if leave_one_out is None:

@@ -6,7 +6,8 @@ from jax import Array
 
 from jaxclass.core.fitting import class_scores, sparing_vmap
 from jaxclass.core.model import Model, Params
-from jaxclass.engine.programs import host_program
+from jaxclass.engine.cache import HostProgram
+from jaxclass.engine.padding import rows_of
 from jaxclass.engine.task import Task
 from jaxclass.functional.levels import own_levels
 
@@ -17,7 +18,8 @@ _TOGETHER = 32  # Folds in one call.
 def fold_levels(task: Task, model: Model, params: Params) -> np.ndarray:
     """Each fold's mean scores on the same rows, or NaN where they are no shift to take out."""
     live = np.flatnonzero(task.data.weight)
-    X = task.data.X[live[:: -(-len(live) // _REFERENCE_ROWS)]]
+    rows = live[:: -(-len(live) // _REFERENCE_ROWS)]
+    X = rows_of(task.data.X, np.resize(rows, _REFERENCE_ROWS))
     count = len(task.folds)
     size = min(count, _TOGETHER)
 
@@ -25,14 +27,14 @@ def fold_levels(task: Task, model: Model, params: Params) -> np.ndarray:
         # What all folds share, such as the X of a kernel machine, stays one array.
         some = jax.tree.map(lambda leaf: leaf[folds] if leaf.strides[0] else leaf[:1], params)
         scores = _scores(model, some, X, shape=task.data.score_shape, size=size)
-        return np.broadcast_to(scores, (size, *scores.shape[1:]))
+        return np.broadcast_to(scores, (size, *scores.shape[1:]))[:, : len(rows)]
 
     chunks = np.minimum(np.arange(0, count, size)[:, None] + np.arange(size), count - 1)
     scores = np.concatenate(list(map(scores_of, chunks)))[:count]
     present = task.held_out.training_counts > 0
     present &= np.isfinite(scores).all(1) & (present.sum(-1, keepdims=True) > 1)
     with np.errstate(over="ignore", invalid="ignore"):
-        level, shifted = own_levels(np, scores, np.full(len(X), 1 / len(X), scores.dtype), present)
+        level, shifted = own_levels(np, scores, np.full(len(rows), 1 / len(rows), scores.dtype), present)
     return np.where(shifted, level, np.nan)
 
 
@@ -46,6 +48,6 @@ def at_one_level(scores: np.ndarray, levels: np.ndarray | None) -> np.ndarray:
     return np.where(shifted[:, None], moved, scores)
 
 
-@host_program("shape", "size")
+@HostProgram
 def _scores(model: Model, params: object, X: object, *, shape: tuple[int, ...], size: int) -> Array:
     return sparing_vmap(lambda fitted: class_scores(model, fitted, X, shape, None), size)(params)

@@ -16,7 +16,7 @@ from jaxclass.core.folds import UNUSED, Folds
 from jaxclass.core.model import Model, Traits, all_models
 from jaxclass.core.rows import Streamed
 from jaxclass.core.views import ROWS, Affine, is_sparse
-from jaxclass.engine.programs import HostProgram, host_program
+from jaxclass.engine.cache import HostProgram, Request
 from jaxclass.engine.resources import Call, Placement, stored_bytes
 
 _TILES = "tiles"
@@ -98,13 +98,13 @@ class ByLanes(_OnDevices):
     def place(self, data: Data, folds: Folds) -> tuple[Data, Folds]:
         return self._copies((data, folds), _TILES)
 
-    def trace(self, program: HostProgram, model: Model | None, shared: Any, *own: Any, **static: Any) -> Any:
+    def request(self, program: HostProgram, shared: Any, *own: Any, **static: Any) -> Request:
         sharding = self._sharding(_TILES, True)
         stacked = jax.tree.map(lambda leaf: _form((self.width, *leaf.shape), leaf, sharding), own)
-        return _on_each.suited_to(model).trace(shared, *stacked, call=_call(program, sharding, static))
+        return _on_each.on(shared, *stacked, call=_call(program, sharding, static))
 
-    def forms(self, traced: Any) -> Any:
-        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), traced.out_info)
+    def of_one_tile(self, forms: Any) -> Any:
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), forms)
 
     def pack(self, each: Sequence[Any]) -> Any:
         def stack(*leaves: Any) -> jax.Array:
@@ -166,10 +166,10 @@ class ByRows(_OnDevices):
         folds = self.pack([dataclasses.replace(folds, ids=ids, time=None)])
         return by_row.replace(X=X, class_weights=classes), folds
 
-    def trace(self, program: HostProgram, model: Model | None, shared: Any, *own: Any, **static: Any) -> Any:
+    def request(self, program: HostProgram, shared: Any, *own: Any, **static: Any) -> Request:
         sharding = self._sharding(ROWS, False)
         own = jax.tree.map(lambda leaf: _form(np.shape(leaf), leaf, sharding), own)
-        return _on_all.trace(shared, *own, call=_call(program, sharding, static))
+        return _on_all.on(shared, *own, call=_call(program, sharding, static))
 
     def pack(self, each: Sequence[Any]) -> Any:
         return self._copies(each[0], ROWS)
@@ -189,7 +189,7 @@ def _call(program: HostProgram, sharding: NamedSharding, static: dict[str, Any])
     return program.function, tuple(static.items()), sharding
 
 
-@host_program("call")
+@HostProgram
 def _on_each(shared: Any, *own: Any, call: Any) -> Any:
     function, static, sharding = call
 
@@ -202,7 +202,7 @@ def _on_each(shared: Any, *own: Any, call: Any) -> Any:
     return spread(one, in_specs=(PartitionSpec(), sharding.spec))(shared, own)
 
 
-@host_program("call")
+@HostProgram
 def _on_all(shared: Any, *own: Any, call: Any) -> Any:
     function, static, sharding = call
     return jax.lax.with_sharding_constraint(function(shared, *own, **dict(static)), sharding)

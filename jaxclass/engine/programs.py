@@ -1,13 +1,11 @@
-"""The pure programs of a tile, and how they are compiled.
+"""The pure programs of a tile, and the starts that one tile hands to the next.
 
 A tile's arrays lead with the axes [runs, folds, steps], where a length of 1 stands for all lanes alike.
 """
 
 import dataclasses
 import functools
-import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,79 +17,14 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.fitting import class_scores, fit_checked, fit_fold, sparing_vmap
 from jaxclass.core.folds import Folds
-from jaxclass.core.model import Info, Model, Params, Traits, all_models
-from jaxclass.core.rows import Streamed
-from jaxclass.core.user_code import as_it_is_now
+from jaxclass.core.model import Info, Model, Params, Traits
 from jaxclass.core.views import Affine, as_array
+from jaxclass.engine.cache import HostProgram
 from jaxclass.engine.grid import Layout
 
 T = TypeVar("T")
 
-# These programs spend their time in library products, so LLVM's higher levels buy no speed.
-_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
-_QUICKEST = _CPU_OPTIONS.copy()
-if jax.__version_info__ < (0, 11):  # XLA's earlier code generator is twice as quick, but does not vectorize.
-    _QUICKEST |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 4}
-
 _FARTHEST = 4  # A guess goes at most this many times as far as the stretch of path that it is made from.
-_BYTES: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-
-
-class HostProgram:
-    """A jitted function that is never called under another transformation, and so may have options."""
-
-    def __init__(
-        self, function: Callable[..., Any], static_names: tuple[str, ...], options: dict[str, Any] = _QUICKEST
-    ) -> None:
-        self.function = function
-        self._on_cpu = jax.jit(function, static_argnames=static_names, compiler_options=options)
-        self._elsewhere = jax.jit(function, static_argnames=static_names)
-        self._vectorized = (
-            self if options == _CPU_OPTIONS else HostProgram(function, static_names, _CPU_OPTIONS)
-        )
-
-    def suited_to(self, model: Model | None) -> "HostProgram":
-        """A network spends much of its time in element-wise loops, which are worth compiling well."""
-        has_network = model is not None and any(Traits.of(each).draws_batches for each in all_models(model))
-        return self._vectorized if has_network else self
-
-    @property
-    def _jitted(self) -> Any:
-        return self._on_cpu if jax.default_backend() == "cpu" else self._elsewhere
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """With an X that stays on disk, the host runs the function, and the model compiles its own steps."""
-        with as_it_is_now(args, kwargs):
-            return (self.function if is_streamed(args) else self._jitted)(*args, **kwargs)
-
-    def trace(self, *args: Any, **kwargs: Any) -> Any:
-        with as_it_is_now(args, kwargs):
-            return self._jitted.trace(*args, **kwargs)
-
-
-def is_streamed(arguments: object) -> bool:
-    nodes = jax.tree.leaves(arguments, lambda node: isinstance(node, Streamed))
-    return any(isinstance(node, Streamed) for node in nodes)
-
-
-def host_program(*static_names: str) -> Callable[[Callable[..., Any]], HostProgram]:
-    return functools.partial(HostProgram, static_names=static_names)
-
-
-def compile_aside(traced: Any) -> Future[Any]:
-    """Compile on another core, while this one goes on tracing."""
-    pool = ThreadPoolExecutor(1)
-    compiled = pool.submit(traced.lower().compile)
-    pool.shutdown(wait=False)
-    return compiled
-
-
-def working_bytes(traced: Any, compiled: Any) -> int:
-    """A program's temporaries and outputs. Asking XLA takes as long as a small tile, so it is remembered."""
-    if traced.jaxpr not in _BYTES:
-        size = compiled.memory_analysis()
-        _BYTES[traced.jaxpr] = size.temp_size_in_bytes + size.output_size_in_bytes if size else 0
-    return _BYTES[traced.jaxpr]
 
 
 class Shape(NamedTuple):
@@ -126,7 +59,7 @@ def over_lanes(
     return sparing_vmap(one_run, shape.runs)(leaves, lanes)
 
 
-@host_program("layout", "shape")
+@HostProgram
 def fit_tile(
     shared: tuple[Data, Folds],
     leaves: list[Array],
@@ -147,7 +80,7 @@ def fit_tile(
     return over_lanes(layout, shape, lambda fold: functools.partial(lane, fold), leaves, numbers, start)
 
 
-@host_program("layout", "shape", "row_shape")
+@HostProgram
 def score_tile(
     X: Matrix,
     leaves: list[Array],
@@ -169,7 +102,7 @@ def score_tile(
     return over_lanes(layout, shape, per_fold, leaves, (rows, present), params)
 
 
-@host_program("layout", "shape", "most")
+@HostProgram
 def anchor_tile(leaves: list[Array], data: Data, *, layout: Layout, shape: Shape, most: int) -> Params:
     """Each candidate's start for folds that lack only a few rows, or None if the model offers none."""
 
@@ -186,7 +119,7 @@ class SingleFit(NamedTuple):
     filling: Params  # Those of the imputer, if there is one.
 
 
-@host_program()
+@HostProgram
 def fit_all_rows(
     data: Data, model: Model, imputer: Model | None, seed: Array, present: Array | None
 ) -> SingleFit:
@@ -207,7 +140,7 @@ def fit_all_rows(
 def join(parts: Sequence[np.ndarray], axis: int, size: int, total: int) -> np.ndarray:
     """Parts of `size` lanes each, end to end, up to `total`. What they all share stays one array."""
     if len(parts) == 1:
-        return parts[0]
+        return take(parts[0], axis, slice(total))
     if all(part.shape[axis] == 1 and np.array_equal(part, parts[0]) for part in parts):
         return parts[0]
     shape = np.max([part.shape for part in parts], 0)

@@ -15,7 +15,7 @@ from jaxclass.core.data import Data, Matrix
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Model
 from jaxclass.core.views import is_sparse
-from jaxclass.engine.programs import HostProgram, is_streamed, working_bytes
+from jaxclass.engine.cache import HostProgram, Program, Request, is_streamed
 
 _ENOUGH_FOR_A_CPU = 512 * 2**20  # Larger tiles are no faster there.
 _NO_LIMIT = 2**62  # Version 1 of the control groups writes a larger number where there is none.
@@ -62,12 +62,12 @@ class Placement:
     def place(self, data: Data, folds: Folds) -> tuple[Data, Folds]:
         return data, folds
 
-    def trace(self, program: HostProgram, model: Model | None, shared: Any, *own: Any, **static: Any) -> Any:
-        return program.suited_to(model).trace(shared, *own, **static)
+    def request(self, program: HostProgram, shared: Any, *own: Any, **static: Any) -> Request:
+        return program.on(shared, *own, **static)
 
-    def forms(self, traced: Any) -> Any:
-        """The shapes of one tile's results."""
-        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), traced.out_info)
+    def of_one_tile(self, forms: Any) -> Any:
+        """From the shapes of a call's results."""
+        return forms
 
     def pack(self, each: Sequence[Any]) -> Any:
         """The arrays of up to `width` tiles, as one call takes them."""
@@ -81,9 +81,8 @@ class Placement:
         """Compile one call of any program."""
         if is_streamed(shared):
             return Call(functools.partial(program, shared, *own, **static), 0)
-        traced = self.trace(program, model, shared, *own, **static)
-        compiled = traced.lower().compile()
-        return Call(functools.partial(compiled, shared, *self.pack([own])), working_bytes(traced, compiled))
+        compiled = self.request(program, shared, *own, **static).suited_to(model).compile()
+        return Call(functools.partial(compiled, shared, *self.pack([own])), compiled.bytes)
 
 
 class Call(NamedTuple):
@@ -167,25 +166,25 @@ def cores() -> int:
     return math.ceil(min(_visible_cores(), cpu_quota()))
 
 
-def _needs_a_spare_thread(lowered: Any) -> bool:
+def _needs_a_spare_thread(program: Program) -> bool:
     """In an older JAX, a batched LAPACK call waits in XLA's pool for other threads of that pool."""
-    return jax.__version_info__ < (0, 11, 2) and "lapack_" in lowered.as_text()
+    return jax.__version_info__ < (0, 11, 2) and program.calls_lapack
 
 
-def most_at_once(lowered: Any) -> int:
+def most_at_once(program: Program) -> int:
     """How many runs of a program may be under way together."""
     if jax.default_backend() != "cpu":
         return 1
-    usable_threads = _visible_cores() - _needs_a_spare_thread(lowered)
+    usable_threads = _visible_cores() - _needs_a_spare_thread(program)
     return max(min(cores(), usable_threads), 1)
 
 
-def require_threads(lowered: Any, devices: int) -> None:
+def require_threads(program: Program, devices: int) -> None:
     """Refuse to run on so many CPU devices of this host that they would wait for one another for ever."""
     if (
         devices > 1
         and devices >= int(os.environ.get("PJRT_NPROC", _visible_cores()))
-        and _needs_a_spare_thread(lowered)
+        and _needs_a_spare_thread(program)
     ):
         raise RuntimeError(
             f"jax {jax.__version__} can hang on {devices} CPU devices, with no thread to spare; upgrade "
@@ -196,7 +195,7 @@ def require_threads(lowered: Any, devices: int) -> None:
 def free_in_cgroup() -> float:
     """The bytes that Linux's control groups, v1 or v2, still allow this process; or infinity."""
     free = math.inf
-    for group in _groups("memory"):
+    for group in _groups("memory", _MEMBERSHIP, _MOUNT):
         limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
         if not limit or limit == ["max"] or int(limit[0]) > _NO_LIMIT:
             continue
@@ -209,7 +208,7 @@ def free_in_cgroup() -> float:
 def cpu_quota() -> float:
     """How many cores' worth of time this process may use, or infinity."""
     cores = math.inf
-    for group in _groups("cpu"):
+    for group in _groups("cpu", _MEMBERSHIP, _MOUNT):
         setting = _words(group / "cpu.max")
         setting = setting or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
         if len(setting) == 2 and setting[0] not in ("max", "-1"):
@@ -218,17 +217,18 @@ def cpu_quota() -> float:
     return cores
 
 
-def _groups(controller: str) -> list[Path]:
+@functools.cache
+def _groups(controller: str, membership: Path, mount: Path) -> list[Path]:
     """The folders of this process's group and of those above it, whose limits hold for it too."""
     folders = []
-    for line in _text(_MEMBERSHIP).splitlines():
+    for line in _text(membership).splitlines():
         _, controllers, name = line.split(":", 2)
         group = Path(name.lstrip("/"))
         if not controllers:  # v2 has one tree for all controllers.
-            folders += [_MOUNT / each for each in (group, *group.parents)]
+            folders += [mount / each for each in (group, *group.parents)]
         elif controller in controllers.split(","):
-            folders += [_MOUNT / controller / each for each in (group, *group.parents)]
-    return folders
+            folders += [mount / controller / each for each in (group, *group.parents)]
+    return [folder for folder in folders if folder.is_dir()]
 
 
 def _cached_bytes(group: Path) -> int:

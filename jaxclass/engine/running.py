@@ -15,18 +15,31 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from jaxclass.core.model import Info, Model, Params
 from jaxclass.core.precision import holds_float64, narrowed_scores
 from jaxclass.engine.grid import Family
 from jaxclass.engine.levels import fold_levels
+from jaxclass.engine.padding import Padding
 from jaxclass.engine.programs import SingleFit, Trail, fit_all_rows, join
-from jaxclass.engine.resources import Resources, most_at_once
+from jaxclass.engine.resources import Resources, cores, most_at_once
 from jaxclass.engine.task import Task
-from jaxclass.engine.tiles import Tile, TileResults, cut_for, programs_that_fit, require_room_for, wished
+from jaxclass.engine.tiles import (
+    Tile,
+    TileResults,
+    cut_for,
+    programs_that_fit,
+    require_room_for,
+    start_compiling,
+    wished,
+)
 
 T = TypeVar("T")
 Kind = TypeVar("Kind", bound="FamilyPlan")
+
+_MOST_AHEAD = 4  # Families. Tracing is serial, and about a third of the work.
+_AS_FITS = 25  # A single fit is padded as a tile would be, as it gains nothing from wide products.
 
 Paths = list[list[int]]  # The runs that share tiles.
 Forms = list[tuple[str, jax.ShapeDtypeStruct]]  # The field name and shape of each leaf of a tile's fits.
@@ -67,6 +80,10 @@ class FamilyPlan:
         raise NotImplementedError
 
     @staticmethod
+    def prepare(task: Task, resources: Resources, family: Family) -> None:
+        """Start to compile what such a plan will need, if that is known."""
+
+    @staticmethod
     def levels(task: Task, model: Model, outcome: Outcome) -> np.ndarray:
         """The level of each fold's scores, `[folds, *targets, classes]`; NaN where it is to stay as it is."""
         with task.in_float64_if(holds_float64(outcome.params)) as precise:
@@ -89,12 +106,17 @@ class Tiles(FamilyPlan):
         is_narrow = wish.whole_fits or self.programs.anchor is not None
         self.workers = self.side_by_side() if is_narrow and self.programs.no_guess is None else 1
 
+    @staticmethod
+    def prepare(task: Task, resources: Resources, family: Family) -> None:
+        start_compiling(task, resources, cut_for(resources.placement.width, family))
+
     def side_by_side(self) -> int:
         """How many such tiles can run at once on one device."""
-        if self.resources.placement.devices or not self.programs.bytes:
+        fitting = self.programs.fitting
+        if self.resources.placement.devices or fitting is None or not self.programs.bytes:
             return 1
         room = min(self.resources.max_bytes, self.resources.free_bytes) // self.programs.bytes
-        return max(min(most_at_once(self.programs.lowered), int(room)), 1)
+        return max(min(most_at_once(fitting), int(room)), 1)
 
     def __len__(self) -> int:
         stops = sum(len(self._stops(paths)) for paths in self._paths(None))
@@ -207,19 +229,37 @@ class Tiles(FamilyPlan):
     def _by_candidate(self, paths: Paths, first: int, results: TileResults) -> Iterator[Outcome]:
         count = len(self.task.folds)
 
-        def of_candidate(run: int, step: int, leaf: np.ndarray) -> np.ndarray:
-            leaf = leaf[run % leaf.shape[0], :, step % leaf.shape[2]]
-            return leaf if len(leaf) == count else np.broadcast_to(leaf, (count, *leaf.shape[1:]))
+        def for_all_lanes(leaf: np.ndarray) -> np.ndarray:
+            """`[runs, steps, folds, ...]`."""
+            shape = self.shape.runs, count, self.shape.steps, *leaf.shape[3:]
+            return (leaf if leaf.shape == shape else np.broadcast_to(leaf, shape)).swapaxes(1, 2)
 
+        leaves, structure = jax.tree.flatten(results)
+        leaves = list(map(for_all_lanes, leaves))
         for run, path in enumerate(paths):
             for step, candidate in enumerate(path[first : first + self.shape.steps]):
-                yield Outcome(candidate, *jax.tree.map(functools.partial(of_candidate, run, step), results))
+                yield Outcome(candidate, *jax.tree.unflatten(structure, [leaf[run, step] for leaf in leaves]))
 
 
 def plan_family(task: Task, resources: Resources, family: Family, kind: type[Kind] = Tiles) -> Kind:
     """A `kind` of FamilyPlan, in float64 if X is known to need it."""
     with task.in_float64_if(task.needs_float64) as precise:
         return kind(precise, resources, family)
+
+
+def plan_families(
+    task: Task, resources: Resources, every: list[Family], kind: type[Kind] = Tiles
+) -> list[Kind]:
+    """Later families are traced while earlier ones compile, a few ahead."""
+    ahead = min(cores(), _MOST_AHEAD) if len(every) > 1 else 0
+    unprepared = collections.deque(every if ahead else ())
+    plans = []
+    for place, family in enumerate(every):
+        while unprepared and len(every) - len(unprepared) <= place + ahead:
+            with task.in_float64_if(task.needs_float64) as precise:
+                kind.prepare(precise, resources, unprepared.popleft())
+        plans.append(plan_family(task, resources, family, kind))
+    return plans
 
 
 def run_family(
@@ -275,10 +315,13 @@ def fit_once(
     placement = resources.placement.for_one_fit
 
     def attempt(task: Task) -> tuple[SingleFit, Info]:
-        data, _ = task.placed(placement)
+        padding = task.padding(placement, model, _AS_FITS)
+        data, _ = task.placed(placement, padding)
         call = placement.prepare(fit_all_rows, model, data, model, imputer, np.uint32(task.seed), present)
         require_room_for("the fit", call.bytes, resources)
         fitted = call.run()
+        if padding != Padding():
+            fitted = jax.device_put(padding.taken_from(fitted, task.data.X))
         return fitted, jax.device_get(fitted.info)
 
     fitted, _ = precisely(attempt, task)
@@ -299,12 +342,14 @@ def in_threads(calls: Iterable[Callable[[], T]], workers: int) -> Iterator[T]:
     pool = ThreadPoolExecutor(workers)
     running = collections.deque[Future[T]]()
     try:
-        for call in calls:
-            running.append(pool.submit(in_this_precision, call))
-            if len(running) > workers:
+        # The calls fill the cores, so LAPACK's own threads would only spin against them.
+        with threadpool_limits(1, "blas"):
+            for call in calls:
+                running.append(pool.submit(in_this_precision, call))
+                if len(running) > workers:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

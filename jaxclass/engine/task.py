@@ -11,18 +11,17 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxclass.core.data import Data, Matrix, weigh_classes
+from jaxclass.core.data import ClassWeights, Data, Matrix
 from jaxclass.core.folds import UNUSED, Folds, repeat_numbers
-from jaxclass.core.model import Model, Params
+from jaxclass.core.model import Model, Params, Traits
 from jaxclass.core.precision import cast, float64_if
 from jaxclass.core.views import is_sparse
+from jaxclass.engine.padding import Padding
 from jaxclass.engine.resources import Placement
 
 Encoding = TypeVar("Encoding")
 
 _BLOCK_ENTRIES = 2**20  # Of X, gathered at a time for each fold.
-
-_weigh_classes = jax.jit(weigh_classes, static_argnames="balanced")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,6 +124,7 @@ class Task(Generic[Encoding]):
         needs_float64: Those digits are known to matter.
         before_precomputing: The same task on the user's own X, if `data` has stored features in its place.
         notes: What the user should know about the input.
+        passes: How many such tasks the whole job has, as a permutation test has many.
     """
 
     data: Data
@@ -142,7 +142,10 @@ class Task(Generic[Encoding]):
     before_precomputing: "Task[Encoding] | None" = None
     test: TestRows | None = None
     notes: tuple[str, ...] = ()
-    _placed: dict[Placement, tuple[Data, Folds]] = dataclasses.field(default_factory=dict, init=False)
+    passes: int = 1
+    _placed: dict[tuple[Placement, Padding], tuple[Data, Folds]] = dataclasses.field(
+        default_factory=dict, init=False
+    )
 
     @property
     def as_read(self) -> "Task[Encoding]":
@@ -172,14 +175,28 @@ class Task(Generic[Encoding]):
         """With the class weights. For a matrix of labels, the model weighs each column's classes itself."""
         if self.data.y.ndim == 2 or (self.class_factors is None and not self.balanced):
             return self.data
-        weighed = _weigh_classes(self.data.replace(X=None), self.class_factors, balanced=self.balanced)
-        return weighed.replace(X=self.data.X)
+        y = np.asarray(self.data.y)
+        weight = np.asarray(self.data.weight)
+        factors: Any = self.class_factors
+        if self.balanced:
+            totals = np.bincount(y, weight, self.data.n_classes)
+            factors = np.divide(totals.mean(), totals, np.ones_like(totals), where=totals > 0)
+        factors = factors.astype(weight.dtype)
+        weight, factors = jax.device_put((weight * factors[y], factors))
+        return self.data.replace(
+            weight=weight, class_weights=ClassWeights(self.data.y, factors, self.balanced)
+        )
 
-    def placed(self, placement: Placement) -> tuple[Data, Folds]:
+    def padding(self, placement: Placement, model: Model, fits: int) -> Padding:
+        """For so many fits of this model. Rows that are divided among devices have padding of their own."""
+        return Padding() if placement.parts > 1 else Padding.of(Traits.of(model), self.data, fits)
+
+    def placed(self, placement: Placement, padding: Padding) -> tuple[Data, Folds]:
         """The training data and the folds on the devices, where all families share them."""
-        if placement not in self._placed:
-            self._placed[placement] = placement.place(self.training_data, self.folds)
-        return self._placed[placement]
+        if (placement, padding) not in self._placed:
+            padded = padding.added_to(self.training_data, self.folds)
+            self._placed[placement, padding] = placement.place(*padded)
+        return self._placed[placement, padding]
 
     @contextlib.contextmanager
     def in_float64_if(self, needed: bool) -> Iterator["Task[Encoding]"]:

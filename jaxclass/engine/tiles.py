@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -13,18 +12,19 @@ import numpy as np
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Params, Tiling, Traits
+from jaxclass.core.params import with_length
 from jaxclass.core.rows import Streamed
 from jaxclass.core.views import is_sparse
+from jaxclass.engine.cache import Program, Request
 from jaxclass.engine.grid import Family
+from jaxclass.engine.padding import Padding
 from jaxclass.engine.programs import (
     Shape,
     anchor_tile,
-    compile_aside,
     cut_like,
     fit_tile,
     score_tile,
     take,
-    working_bytes,
 )
 from jaxclass.engine.resources import Placement, Resources, require_threads
 from jaxclass.engine.task import Task
@@ -32,6 +32,7 @@ from jaxclass.engine.task import Task
 MAX_FOLDS = 256  # In a tile. Each holds a few vectors of all rows.
 _DENSE_LANES = 25  # Fewer waste the matrix products. More lose warm starts, and wait for the slowest.
 _SPARSE_LANES = 5  # Sparse products gain less from width than from good starts.
+_COARSE_FOLDS = 5  # The usual count, and half of the next most usual.
 _ACCELERATOR_WIDTH = 4  # Times a CPU's lanes.
 _NO_SAVING = 1.05  # The ratio of a tile's memory to that of one with at least a third fewer lanes.
 _ROWS_FOR_EACH_DROPPED = 50  # With as many, every fold's fit is close to the fit to all rows,
@@ -52,89 +53,96 @@ class TileResults(NamedTuple):
 
 
 class TilePrograms:
-    """The programs for one shape of tile. Making one compiles them.
+    """The programs for one shape of tile. Making one starts to compile them.
 
     Attributes:
-        bytes: Their working memory on a device, or 0 if that is not known.
+        fitting: The program that fits, unless X stays on disk.
         no_guess: Zeros in the form of a start, if tiles start from earlier ones along a path.
         anchor: The program that makes starts from the fit to all rows, if tiles start from that.
     """
 
     def __init__(self, task: Task, placement: Placement, family: Family, shape: Shape) -> None:
         self.shape = shape
-        self.bytes = 0
+        self.fitting: Program | None = None
         self.no_guess: Params = None
-        self.anchor: Future[Any] | None = None
-        self.lowered = None
+        self.anchor: Program | None = None
+        self._scoring: Program | None = None
         self._task = task
         self._placement = placement
         self._family = family
         self._model = family.model(family.first)
-        self._blank = Tile(
-            np.full((shape.runs, shape.steps), family.first), np.arange(shape.folds, dtype=np.int32)
-        )
+        self._padding = padding_for(task, placement, family)
+        self._block_size = self._padding.block(task.held_out.block, len(task.folds))
+        self._blank = Tile(np.full((shape.runs, shape.steps), family.first), np.zeros(shape.folds, np.int32))
         self._static: dict[str, Any] = {"layout": family.layout, "shape": shape}
-        if isinstance(task.data.X, Streamed):
-            self._fit = functools.partial(fit_tile, **self._static)
-            self._score = functools.partial(score_tile, row_shape=task.data.score_shape, **self._static)
-        else:
+        if not isinstance(task.data.X, Streamed):
             self._compile()
 
+    @property
+    def compiled(self) -> list[Program]:
+        return [program for program in (self.anchor, self.fitting, self._scoring) if program]
+
+    @property
+    def bytes(self) -> int:
+        """Their working memory on a device, or 0 if that is not known. It waits for the compiler."""
+        return max((program.bytes for program in (self.fitting, self._scoring) if program), default=0)
+
     def _compile(self) -> None:
-        data, folds = self._task.placed(self._placement)
+        data, folds = self._task.placed(self._placement, self._padding)
         traits = Traits.of(self._model)
         start = self._compile_anchor() if traits.anchor else None
-        self._fitting = self._trace_fit(data, folds, start)
-        params, _ = self.forms()
-        has_later_steps = self._family.length > self.shape.steps and not self._family.staged
-        if start is None and has_later_steps and traits.takes_start:
-            self.no_guess = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
-            self._fitting = self._trace_fit(data, folds, self.no_guess)
-            params, _ = self.forms()
+        # A coarse tile takes a start even if it is the only one, so that a longer path finds it compiled.
+        has_later_steps = self._family.length > (1 if self._padding.coarse else self.shape.steps)
+        has_path = "path" in self._family.layout.roles and not self._family.staged
+        if start is None and has_later_steps and has_path and traits.takes_start:
+            params, _ = self._placement.of_one_tile(self._fit_request(data, folds, None).forms())
+            start = self.no_guess = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
+        self.fitting = self._fit_request(data, folds, start).compile()
+        require_threads(self.fitting, len(set(self._placement.devices) & set(jax.local_devices())))
 
+        params, _ = self._placement.of_one_tile(self.fitting.forms)
         own = self._family.stacked(self._blank.candidates), params, *self._block(self._blank, 0)
-        scoring = self._placement.trace(
-            score_tile, None, data.X, *own, row_shape=data.score_shape, **self._static
+        scoring = self._placement.request(
+            score_tile, data.X, *own, row_shape=data.score_shape, **self._static
         )
-        compiling = compile_aside(scoring)
-        self.lowered = self._fitting.lower()
-        require_threads(self.lowered, len(set(self._placement.devices) & set(jax.local_devices())))
-        self._fit = self.lowered.compile()
-        self._score = compiling.result()
-        self.bytes = max(working_bytes(self._fitting, self._fit), working_bytes(scoring, self._score))
+        self._scoring = scoring.compile()
 
     def forms(self) -> tuple[Params, Info]:
-        """The shapes of a tile's parameters and Info."""
-        data, folds = self._task.placed(self._placement)
-        if isinstance(data.X, Streamed):
-            return self._placement.forms(self._trace_fit(data.replace(X=data.X.form), folds, None))
-        return self._placement.forms(self._fitting)
+        """The shapes of a tile's parameters and Info, as a call gives them."""
+        data, folds = self._task.placed(self._placement, self._padding)
+        if self.fitting is None:
+            return self._fit_request(data.replace(X=data.X.form), folds, None).forms()
+        forms = self._placement.of_one_tile(self.fitting.forms)
+        params, info = jax.tree.map(lambda form: np.broadcast_to(np.zeros((), form.dtype), form.shape), forms)
+        blanks = self._padding.taken_from(params, self._task.data.X), info
+        return jax.tree.map(lambda blank: jax.ShapeDtypeStruct(blank.shape, blank.dtype), blanks)
 
-    def _trace_fit(self, data: Data, folds: Folds, start: Params) -> Any:
+    def _fit_request(self, data: Data, folds: Folds, start: Params) -> Request:
         own = self._family.stacked(self._blank.candidates), *self._fit_inputs(self._blank, start)
-        return self._placement.trace(fit_tile, self._model, (data, folds), *own, **self._static)
+        return self._placement.request(fit_tile, (data, folds), *own, **self._static).suited_to(self._model)
 
     def _compile_anchor(self) -> Params:
         """The shapes of a start from the fit to all rows, if every fold's fit is close to that."""
-        data = self._task.training_data
         table = self._task.held_out
-        rows = np.count_nonzero(data.weight)
+        rows = np.count_nonzero(self._task.data.weight)
         dropped = rows - table.sizes(table.training_counts).min()
-        if data.X.ndim != 2 or self._placement.parts > 1 or not rows > _ROWS_FOR_EACH_DROPPED * dropped > 0:
+        is_whole = self._task.data.X.ndim == 2 and self._placement.parts == 1
+        if not is_whole or not rows > _ROWS_FOR_EACH_DROPPED * dropped > 0:
             return None
-        most = int(rows // (_ROWS_FOR_EACH_COEFFICIENT * dropped))
-        anchoring = anchor_tile.trace(
-            self._family.stacked(self._blank.candidates), data, most=most, **self._static
-        )
-        if not jax.tree.leaves(anchoring.out_info):
+        data, _ = self._task.placed(Placement(), self._padding)
+        most = int(len(data.y) // (_ROWS_FOR_EACH_COEFFICIENT * dropped))
+        leaves = self._family.stacked(self._blank.candidates)
+        anchor = anchor_tile.on(leaves, data, most=most, **self._static).compile()
+        if not jax.tree.leaves(anchor.forms):
             return None
-        self.anchor = compile_aside(anchoring)
-        return Placement().forms(anchoring)
+        self.anchor = anchor
+        return anchor.forms
 
     def anchored(self, candidates: np.ndarray) -> Params:
         if self.anchor is None:
             return None
-        return self.anchor.result()(self._family.stacked(candidates), self._task.training_data)
+        data, _ = self._task.placed(Placement(), self._padding)
+        return self.anchor(self._family.stacked(candidates), data)
 
     def _fit_inputs(self, tile: Tile, start: Params) -> tuple[np.ndarray, np.uint32, Params]:
         return tile.folds, np.uint32(self._task.seed), start
@@ -144,31 +152,40 @@ class TilePrograms:
         if start is None:
             return self.no_guess
         guess = start if len(tile.folds) == len(self._task.folds) else take(start, 1, tile.folds)
-        return guess if self.no_guess is None else cut_like(np, guess, self.no_guess)
+        return guess if self.no_guess is None else cut_like(np, self._padding.in_params(guess), self.no_guess)
 
     def _block(self, tile: Tile, first: int) -> tuple[np.ndarray, np.ndarray | None]:
         """Held-out rows of each fold, and the classes that it trains on, unless every fold has all."""
         table = self._task.held_out
         present = None if table.training_counts.all() else table.training_counts[tile.folds] > 0
-        return table.rows[tile.folds, first : first + table.block], present
+        return with_length(table.rows[tile.folds, first:], self._block_size), present
 
     def __call__(self, tiles: Sequence[Tile], starts: Sequence[Params]) -> list[TileResults]:
         """Fit and score as many tiles as the placement runs at once, or fewer."""
         placement = self._placement
-        table = self._task.held_out
-        data, folds = self._task.placed(placement)
+        data, folds = self._task.placed(placement, self._padding)
+        fit = self.fitting or functools.partial(fit_tile, **self._static)
+        score = self._scoring or functools.partial(score_tile, row_shape=data.score_shape, **self._static)
         leaves = placement.pack([self._family.stacked(tile.candidates) for tile in tiles])
         guesses = map(self._guess, tiles, starts)
         own = placement.pack(list(map(self._fit_inputs, tiles, guesses)))
-        params, info = self._fit((data, folds), leaves, *own)
+        params, info = fit((data, folds), leaves, *own)
 
         blocks = []
-        for first in range(0, table.rows.shape[1], table.block):
+        width = self._task.held_out.rows.shape[1]
+        for first in range(0, width, self._block_size):
             rows = placement.pack([self._block(tile, first) for tile in tiles])
-            blocks.append(placement.unpack(self._score(data.X, leaves, params, *rows)))
-        fitted = placement.unpack((params, info))
-        scores = [np.concatenate([block[index] for block in blocks], axis=3) for index in range(len(tiles))]
-        return [TileResults(*fit, scores=each) for fit, each in zip(fitted, scores, strict=False)]
+            blocks.append(placement.unpack(score(data.X, leaves, params, *rows)))
+        results = []
+        for place, (padded, infos) in enumerate(placement.unpack((params, info))[: len(tiles)]):
+            scores = np.concatenate([block[place] for block in blocks], axis=3)[:, :, :, :width]
+            results.append(TileResults(self._padding.taken_from(padded, self._task.data.X), infos, scores))
+        return results
+
+
+def padding_for(task: Task, placement: Placement, family: Family) -> Padding:
+    fits = len(task.folds) * (len(family.runs) if family.staged else len(family.leaves))
+    return task.padding(placement, family.model(family.first), fits * task.passes)
 
 
 def cut_for(width: int, family: Family) -> Family:
@@ -239,9 +256,30 @@ def share_of_a_device(task: Task, placement: Placement, family: Family) -> Shape
     )
 
 
+def _lanes_to_divide(task: Task, resources: Resources, family: Family, wish: Tiling) -> tuple[Shape, Tiling]:
+    """Those of a device. Where the work is negligible, they are the same for any count of folds or values."""
+    whole = share_of_a_device(task, resources.placement, family)
+    is_free = resources.placement.width == 1 and not resources.max_lanes and not resources.strict
+    has_own_wish = family.staged or wish.whole_fits or wish.shared_bytes
+    if not is_free or has_own_wish or whole.folds > _DENSE_LANES:
+        return whole, wish
+    if not padding_for(task, resources.placement, family).coarse:
+        return whole, wish
+    beside = max(wish.lanes // _COARSE_FOLDS, 1)
+    if whole.steps > 1:
+        return Shape(1, _COARSE_FOLDS, beside), Tiling(_COARSE_FOLDS * beside)
+    return Shape(beside if whole.runs > 1 else 1, _COARSE_FOLDS, 1), Tiling(_COARSE_FOLDS * beside)
+
+
+def start_compiling(task: Task, resources: Resources, family: Family) -> None:
+    """The programs that `programs_that_fit` will try first."""
+    whole, wish = _lanes_to_divide(task, resources, family, wished(task, resources, family))
+    TilePrograms(task, resources.placement, family, fill(whole, wish, family.staged))
+
+
 def programs_that_fit(task: Task, resources: Resources, family: Family, wish: Tiling) -> TilePrograms:
     """Compile smaller and smaller tiles, until XLA's own count of their memory is allowed."""
-    whole = share_of_a_device(task, resources.placement, family)
+    whole, wish = _lanes_to_divide(task, resources, family, wish)
     allowed = min(resources.max_bytes + (0 if resources.strict else wish.shared_bytes), resources.free_bytes)
     wider = None
     while True:

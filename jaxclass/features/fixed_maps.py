@@ -29,7 +29,7 @@ def _within_range(features: Array, weight: Array) -> Info:
 class Polynomial:
     degree: int = static(2)
 
-    traits = Traits(reads_every_digit=True)
+    traits = Traits(reads_every_digit=True, padded_rows=True)
 
     def fit(self, data: Data, key: Array) -> tuple[tuple[()], Info]:
         largest = jnp.abs(as_array(as_view(data.X))).max(1, keepdims=True)
@@ -58,7 +58,7 @@ class FeatureMap:
     fixed: tuple[tuple[str, Any], ...] = static()
     traced: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    traits = Traits(reads_every_digit=True)
+    traits = Traits(reads_every_digit=True, padded_rows=True)
 
     def fit(self, data: Data, key: Array) -> tuple[tuple[()], Info]:
         return (), _within_range(self.apply((), data.X), data.weight)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.model import Info, Traits, model
-from jaxclass.core.params import LinearForm
+from jaxclass.core.params import LinearForm, with_length
 from jaxclass.core.views import Affine, as_array, as_view, is_sparse, multiply
 
 
@@ -21,13 +21,18 @@ class Means(NamedTuple):
     def mean(self) -> Float[Array, " d"]:
         return self.origin + self.offset
 
+    def with_columns(self, count: int) -> "Means":
+        return Means(with_length(self.origin, count), with_length(self.offset, count))
+
     def linear_form_before(self, form: LinearForm) -> LinearForm:
         return form
 
 
 @model
 class Impute:
-    traits = Traits(takes_missing=True, sums_over_rows=True, keeps_columns=True)
+    traits = Traits(
+        takes_missing=True, sums_over_rows=True, keeps_columns=True, padded_rows=True, padded_columns=True
+    )
 
     def fit(self, data: Data, key: Array) -> tuple[Means, Info]:
         X = as_view(data.X)
@@ -61,17 +66,24 @@ def impute() -> Impute:
     return Impute()
 
 
+class Seen(NamedTuple):
+    columns: Bool[Array, " d"]
+
+    def with_columns(self, count: int) -> "Seen":
+        return Seen(with_length(self.columns, count))
+
+
 @model
 class SeenCategories:
     """Sets to 0 the indicator of any category that no training row has, as if it had no column."""
 
-    indicator: Bool[Array, " d"]
+    indicator: Bool[Array, " d_or_more"]  # Long enough for any padded columns.
 
-    traits = Traits(takes_missing=True)
+    traits = Traits(takes_missing=True, padded_rows=True, padded_columns=True)
 
-    def fit(self, data: Data, key: Array) -> tuple[Bool[Array, " d"], Info]:
-        ones = jnp.where(self.indicator, as_array(data.X), 1)
-        return multiply((data.weight > 0).astype(ones.dtype), ones) > 0, Info()
+    def fit(self, data: Data, key: Array) -> tuple[Seen, Info]:
+        ones = jnp.where(self.indicator[: data.X.shape[1]], as_array(data.X), 1)
+        return Seen(multiply((data.weight > 0).astype(ones.dtype), ones) > 0), Info()
 
-    def apply(self, params: Bool[Array, " d"], X: Matrix) -> Affine:
-        return as_view(X) * params
+    def apply(self, params: Seen, X: Matrix) -> Affine:
+        return as_view(X) * params.columns

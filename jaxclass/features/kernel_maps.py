@@ -26,6 +26,8 @@ class Fourier:
     features: int = static(1000)
     gamma: ArrayLike | None = None
 
+    traits = Traits(padded_rows=True)
+
     def fit(self, data: Data, key: Array) -> tuple[Waves, Info]:
         X = as_view(data.X)
         for_frequency, for_phase = jax.random.split(key)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxclass.core.checks import require_count
 from jaxclass.core.data import Data, Matrix, require_one_label
-from jaxclass.core.model import Info, model, static
+from jaxclass.core.model import Info, Traits, model, static
 from jaxclass.core.params import LinearForm
 from jaxclass.core.views import Affine, as_view, is_sparse, moments, multiply
 
@@ -30,6 +30,8 @@ class Selection(NamedTuple):
 @model
 class SelectBest:
     k: int = static(10)
+
+    traits = Traits(padded_rows=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Selection, Info]:
         require_one_label(data, "select_best")

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.model import Info, Traits, model
-from jaxclass.core.params import LinearForm
+from jaxclass.core.params import LinearForm, with_length
 from jaxclass.core.views import Affine, as_view, moments
 
 
@@ -23,6 +23,10 @@ class Moments(NamedTuple):
     def mean(self) -> Float[Array, " d"]:
         return self.origin + self.offset
 
+    def with_columns(self, count: int) -> "Moments":
+        scale = with_length(self.scale, count, fill=1)
+        return Moments(with_length(self.origin, count), with_length(self.offset, count), scale)
+
     def linear_form_before(self, form: LinearForm) -> LinearForm:
         scale = np.asarray(self.scale, float)
         moved = form.origin * scale + self.offset
@@ -33,7 +37,7 @@ class Moments(NamedTuple):
 
 @model
 class Standardize:
-    traits = Traits(sums_over_rows=True, keeps_columns=True)
+    traits = Traits(sums_over_rows=True, keeps_columns=True, padded_rows=True, padded_columns=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Moments, Info]:
         X = as_view(data.X)

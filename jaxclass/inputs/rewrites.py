@@ -13,6 +13,8 @@ from jax import Array
 from jaxclass.core.chain import Chain
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.model import Info, Model, Params, Traits, inner_models, model, static, with_inner_models
+from jaxclass.core.params import with_length
+from jaxclass.engine.padding import most_columns
 from jaxclass.engine.task import Rewrite
 from jaxclass.features.impute import Impute, SeenCategories
 from jaxclass.inputs.arrays import UserRows
@@ -43,6 +45,7 @@ class EncodeInFolds(Rewrite):
     @staticmethod
     def of(schema: Schema, gaps: bool) -> "EncodeInFolds":
         is_indicator: Any = np.array([column.kind == "category" for column in schema for _ in column.names])
+        is_indicator = with_length(is_indicator, most_columns(len(is_indicator)))
         return EncodeInFolds(SeenCategories(is_indicator) if is_indicator.any() else None, gaps)
 
     def _steps(self, model: Model) -> list[Model]:

@@ -1,6 +1,7 @@
 """One model fitted to all rows, taking the user's X and giving the user's labels."""
 
 import dataclasses
+import functools
 import math
 import operator
 import os
@@ -9,20 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxclass.core.chain import Chain
 from jaxclass.core.checks import number, require_count, warn
+from jaxclass.core.data import Matrix
 from jaxclass.core.fitting import class_scores
-from jaxclass.core.model import Info, Model, Params, Traits, compacted
+from jaxclass.core.model import Info, Model, Params, Traits
+from jaxclass.core.params import compacted, resized
 from jaxclass.core.precision import float64_if, float_dtype, holds_float64, narrowed_scores
 from jaxclass.core.user_code import as_it_is_now
 from jaxclass.core.views import is_sparse
+from jaxclass.engine.cache import HostProgram
+from jaxclass.engine.padding import block_of_rows, columns_to_predict, rows_of, with_columns
 from jaxclass.engine.resources import Resources
 from jaxclass.engine.running import fit_once
 from jaxclass.engine.task import Task
 from jaxclass.features.impute import Impute
-from jaxclass.functional import decisions
-from jaxclass.functional.predictions import posterior
 from jaxclass.inputs.arrays import UserRows, is_scipy
 from jaxclass.inputs.features import Features
 from jaxclass.inputs.labels import (
@@ -125,17 +129,18 @@ class Classifier:
 
     def _scores_of(self, encoded: Any, rows: np.ndarray) -> np.ndarray:
         width = 1 if is_sparse(encoded) else int(np.prod(encoded.shape[1:]))
-        return self._in_blocks(encoded.__getitem__, rows, width)
+        return self._in_blocks(functools.partial(rows_of, encoded), rows, width)
 
     def _in_blocks(self, take: Callable[[np.ndarray], Any], rows: np.ndarray, width: int) -> np.ndarray:
-        # Blocks of a power of two bound both the memory and the number of shapes that are compiled.
         n = len(rows)
         blocks = []
-        size = 1 << min((n - 1).bit_length(), (_BLOCK_ENTRIES // width).bit_length())
+        size = block_of_rows(n, width, _BLOCK_ENTRIES, self._features.sparse)
         with float64_if(holds_float64(self.params)), as_it_is_now(self.model):
             for first in range(0, n, size):
                 block = self._features.filled(take(rows[np.minimum(np.arange(first, first + size), n - 1)]))
-                blocks.append(np.asarray(_scores(self.model, self.params, block, self._shape, self._present)))
+                columns = columns_to_predict(Traits.of(self.model), block)
+                own = self.model, resized(self.params, None, columns), with_columns(block, columns)
+                blocks.append(np.asarray(_scores(*own, self._present, shape=self._shape)))
         scores = narrowed_scores(np.concatenate(blocks)[:n], float_dtype())
         finite = np.isfinite(scores.max(-1)).reshape(n, -1).all(1)
         if not finite.all():
@@ -151,7 +156,7 @@ class Classifier:
 
     def predict_proba(self, X: UserRows) -> np.ndarray:
         """The posteriors `[n, classes]`, the softmax of the scores; or each target's chance of being 1."""
-        posterior = np.array(posteriors(self._class_scores(X)))
+        posterior = confidence.posteriors(self._class_scores(X))
         return posterior if self.targets is None else posterior[..., 1]
 
     def predict(self, X: UserRows, *, cost: Any = None, abstain_below: float | None = None) -> np.ndarray:
@@ -169,16 +174,14 @@ class Classifier:
             labels = self.classes[scores.argmax(-1)]
         else:
             matrix = confidence.cost_matrix(cost, self.classes)
-            labels = self.classes[np.asarray(decisions.minimum_cost(posteriors(scores), matrix))]
+            labels = self.classes[confidence.cheapest(scores, matrix)]
         if abstain_below is None:
             return labels
-        return np.ma.masked_array(
-            labels, np.asarray(decisions.confidence(posteriors(scores)) < abstain_below)
-        )
+        return np.ma.masked_array(labels, confidence.gaps(scores) < abstain_below)
 
     def confidence(self, X: UserRows) -> np.ndarray:
         """The gap between each row's two largest posteriors."""
-        return np.array(decisions.confidence(posteriors(self._class_scores(X))))
+        return confidence.gaps(self._class_scores(X))
 
     def _labelled(
         self, X: UserRows, y: UserColumn, weights: UserColumn
@@ -316,8 +319,11 @@ class Classifier:
         return trees.branches(nodes, names, self.classes.tolist(), depth)
 
 
-posteriors = jax.jit(posterior)
-_scores = jax.jit(class_scores, static_argnums=3)
+@HostProgram
+def _scores(
+    model: Model, params: Params, X: Matrix, present: Array | None, *, shape: tuple[int, ...]
+) -> Array:
+    return class_scores(model, params, X, shape, present)
 
 
 def fit_classifier(model: Model, task: Task[Features], resources: Resources) -> tuple[Classifier, list[str]]:

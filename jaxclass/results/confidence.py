@@ -5,8 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jax import Array
 
-from jaxclass.functional import metrics
+from jaxclass.core.params import with_length
+from jaxclass.engine.cache import HostProgram
+from jaxclass.engine.padding import Ladder, row_by_row
+from jaxclass.functional import decisions, metrics
+from jaxclass.functional.predictions import posterior
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.labels import as_known
 from jaxclass.results.estimates import require_level
@@ -40,10 +45,47 @@ def cost_matrix(cost: Any, classes: np.ndarray) -> np.ndarray:
     return matrix.astype(float)
 
 
+@HostProgram
+def _posteriors(scores: Array) -> Array:
+    return posterior(scores)
+
+
+@HostProgram
+def _gaps(scores: Array) -> Array:
+    return decisions.confidence(posterior(scores))
+
+
+@HostProgram
+def _cheapest(scores: Array, cost: Array) -> Array:
+    return decisions.minimum_cost(posterior(scores), cost)
+
+
+@HostProgram
+def _error_coverage(scores: Array, y: Array, weight: Array) -> tuple[Array, Array, Array]:
+    return metrics.error_coverage(scores, y, weight)
+
+
+def posteriors(scores: np.ndarray) -> np.ndarray:
+    return row_by_row(_posteriors, np.asarray(scores))
+
+
+def gaps(scores: np.ndarray) -> np.ndarray:
+    """Between each row's two largest posteriors."""
+    return row_by_row(_gaps, scores)
+
+
+def cheapest(scores: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    """The number of each row's class of the least expected cost."""
+    return row_by_row(lambda block: _cheapest(block, cost), scores)
+
+
 def error_coverage(scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "pandas.DataFrame":
     import pandas
 
-    columns = zip(("threshold", "coverage", "error"), metrics.error_coverage(scores, y, weight), strict=True)
+    length = Ladder(1, least=1024).above(len(y))  # Copies of weight 0 add no threshold.
+    rows = np.resize(np.arange(len(y)), length)
+    curve = _error_coverage(scores[rows], y[rows], with_length(weight, length))
+    columns = zip(("threshold", "coverage", "error"), curve, strict=True)
     table = pandas.DataFrame({name: np.asarray(values, float) for name, values in columns})
     return table.drop_duplicates("threshold", ignore_index=True)
 

@@ -14,11 +14,12 @@ from jaxclass.core.model import Info, Model, Params
 from jaxclass.core.precision import holds_float64
 from jaxclass.engine.grid import Family, Grid, families
 from jaxclass.engine.levels import at_one_level
+from jaxclass.engine.padding import Padding
 from jaxclass.engine.resources import Resources
 from jaxclass.engine.running import FamilyPlan, Outcome, Store, Tiles, plan_family, run_family
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
-from jaxclass.results.classifier import posteriors
+from jaxclass.results.confidence import posteriors
 from jaxclass.results.reports import about_absent_classes, about_constant_targets, about_edges, about_fits
 from jaxclass.selection.choice import choose, choose_for_each, simplicity
 from jaxclass.selection.scoring import (
@@ -91,9 +92,8 @@ class Outcomes:
         counted: set[int] = set()  # Addresses, as lanes may share an array.
 
         def fresh_bytes(params: Params) -> int:
-            fresh = {
-                leaf.ctypes.data: leaf for leaf in jax.tree.leaves(params) if leaf.ctypes.data not in counted
-            }
+            leaves = {leaf.ctypes.data: leaf for leaf in jax.tree.leaves(params)}
+            fresh = {address: leaf for address, leaf in leaves.items() if address not in counted}
             counted.update(fresh)
             return sum(leaf.nbytes // (1 if leaf.strides[0] else folds) for leaf in fresh.values())
 
@@ -163,7 +163,7 @@ class Outcomes:
     def posteriors(self, candidate: int) -> np.ndarray:
         """Each row's, averaged over the folds that hold it out."""
         table = self.task.held_out
-        each = np.asarray(posteriors(self.scores(candidate)))[table.real]
+        each = posteriors(self.scores(candidate)[table.real])
         each = each if self.task.targets is None else each[..., 1]
         total = np.zeros((len(self.task.data.y), each.shape[1]), each.dtype)
         np.add.at(total, table.rows[table.real], each)
@@ -177,11 +177,14 @@ class Outcomes:
         for outcome in self.with_params():
             model = self.model(outcome.candidate)
             with self.task.in_float64_if(holds_float64(outcome.params)) as task:
+                padding = (
+                    task.padding(placement, model, len(task.folds)) if metric.name in METRICS else Padding()
+                )
                 for fold in range(len(task.folds)):
-                    own = model, jax.tree.map(operator.itemgetter(fold), outcome.params), np.int32(fold)
-                    call = placement.prepare(
-                        training_score, model, task.placed(placement), *own, function=metric.function
-                    )
+                    params = padding.in_params(jax.tree.map(operator.itemgetter(fold), outcome.params))
+                    shared = task.placed(placement, padding)
+                    own = model, params, np.int32(fold)
+                    call = placement.prepare(training_score, model, shared, *own, function=metric.function)
                     values[outcome.candidate, fold] = call.run()
         return values
 

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxclass.engine.programs import host_program
+from jaxclass.engine.cache import HostProgram
+from jaxclass.engine.padding import row_by_row
 from jaxclass.selection.influence import pseudo_values
-from jaxclass.selection.scoring import METRICS, Metric
+from jaxclass.selection.scoring import METRICS, Metric, is_for_numpy, row_losses
 
 _BLOCK_ENTRIES = 2**22  # Of the counts of resamples that are held at a time: 32 MB.
 # More are merged at random into so many. Sums of independent units are independent too, and this many give
@@ -110,7 +111,7 @@ class _MeanLoss:
         elif self._metric.needs_every_class:
             losses = pseudo_values(self._metric.name, scores, y, self._rows.weight, self._folds)
         else:
-            losses = np.nan_to_num(_of_rows(scores, y, self._metric.function), nan=np.nan, posinf=1e30)
+            losses = np.nan_to_num(_row_losses(self._metric, scores, y), nan=np.nan, posinf=1e30)
         return np.bincount(self._cell, self._rows.weight * losses)
 
     def __call__(self, sums: np.ndarray, counts: np.ndarray) -> Resampled:
@@ -148,16 +149,24 @@ class _AnyMetric:
     def __call__(self, scores: np.ndarray, counts: np.ndarray) -> Resampled:
         y, weight, unit, _ = self._rows
         every = np.concatenate([np.ones_like(counts[:1]), counts, counts == 0]).astype(weight.dtype)
-        values = np.asarray(_under_weights(scores, y, every[:, unit] * weight, self._function), float).T
+        values = np.asarray(
+            _under_weights(scores, y, every[:, unit] * weight, function=self._function), float
+        ).T
         return Resampled(values[0], *np.split(values[1:], 2))
 
 
-@host_program("function")
+def _row_losses(metric: Metric, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if is_for_numpy([metric], scores):
+        return row_losses(metric, scores, y).reshape(len(y), -1).mean(1)
+    return row_by_row(functools.partial(_of_rows, function=metric.function), scores, y)
+
+
+@HostProgram
 def _of_rows(scores: Array, y: Array, function: Callable[..., Array]) -> Array:
     return jax.vmap(function)(scores[:, None], y[:, None])
 
 
-@host_program("function")
+@HostProgram
 def _under_weights(scores: Array, y: Array, weights: Array, function: Callable[..., Array]) -> Array:
     """`[candidates, resamples]`."""
     return jax.lax.map(lambda one: jax.vmap(functools.partial(function, one, y))(weights), scores)

@@ -53,7 +53,7 @@ class InSpan:
 
     def traits(self) -> Traits:
         base = Traits.of(self.base)
-        return Traits.around(base, takes_start=base.takes_start)
+        return Traits.around(base, takes_start=base.takes_start, padded_rows=True)
 
     def fit(self, data: Data, key: Array, start: Params = None) -> tuple[tuple[Any, Params], Info]:
         rotation = None
@@ -89,7 +89,13 @@ class EachLabeling:
 
     def traits(self) -> Traits:
         base = Traits.of(self.base)
-        return Traits.around(base, takes_start=base.takes_start, tiling=lambda data: Tiling(lanes=1))
+        return Traits.around(
+            base,
+            takes_start=base.takes_start,
+            tiling=lambda data: Tiling(lanes=1),
+            padded_rows=True,
+            padded_columns=True,
+        )
 
     def fit(self, data: Data, key: Array, start: Params = None) -> tuple[Params, Info]:
         def one(alone: Data, start: Params) -> tuple[Params, Info]:
@@ -151,7 +157,7 @@ def sweep(
 
     def plan(numbers: np.ndarray, size: int) -> Tiles:
         y = labelings[np.pad(numbers, (0, size - len(numbers)), mode="edge")].T.astype(np.int32)
-        part = task.replace(data=task.data.replace(y=jax.device_put(y)))
+        part = task.replace(data=task.data.replace(y=jax.device_put(y)), passes=math.ceil(len(wanted) / size))
         return plan_family(
             part,
             dataclasses.replace(resources, strict=resources.strict or size > 1),

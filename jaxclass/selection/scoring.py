@@ -1,7 +1,9 @@
 """Metrics by name, the criterion that a search goes by, and a metric's values over one candidate's folds."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,13 +17,16 @@ from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model, Params
 from jaxclass.core.user_code import watch
 from jaxclass.core.wording import label
+from jaxclass.engine.cache import HostProgram
 from jaxclass.engine.grid import Family
-from jaxclass.engine.programs import compile_aside, host_program
+from jaxclass.engine.padding import table_shape
 from jaxclass.engine.task import HeldOut, Task
 from jaxclass.functional import metrics
 from jaxclass.selection.choice import RULES
 from jaxclass.selection.directions import Directed
 from jaxclass.selection.probes import probe
+
+_FEW_SCORES = 2**14
 
 
 class Metric(NamedTuple):
@@ -157,10 +162,17 @@ def _require_one_number(function: Callable[..., Array], name: str, shape: tuple[
     watch(function, function, *rows)
 
 
-@functools.cache
+@dataclasses.dataclass(frozen=True)
+class _ByColumn:
+    function: Callable[..., Array]
+
+    def __call__(self, scores: Array, y: Array, weight: Array) -> Array:
+        return jax.vmap(self.function, (1, 1, None))(scores, y, weight)
+
+
 def for_each_column(metric: Metric) -> Metric:
     """The metric of each column of y alone, as a vector."""
-    return metric._replace(function=jax.vmap(metric.function, (1, 1, None)))
+    return metric._replace(function=_ByColumn(metric.function))
 
 
 def for_each_target(metric: Metric) -> Metric:
@@ -173,27 +185,79 @@ def measure_one(function: Callable[..., Array], scores: Array, y: Array, weight:
     return function(jnp.where(jnp.expand_dims(weight, range(1, scores.ndim)) > 0, scores, 0), y, weight)
 
 
-@host_program("functions")
+@HostProgram
 def _measure(scores: Array, y: Array, weight: Array, functions: tuple[Callable[..., Array], ...]) -> Array:
     return jnp.stack([jax.vmap(functools.partial(measure_one, f))(scores, y, weight) for f in functions])
+
+
+def is_for_numpy(chosen: Sequence[Metric], scores: np.ndarray) -> bool:
+    """Whether `row_losses` has these metrics, and would be done before a program had been called."""
+    return scores.size <= _FEW_SCORES and all(
+        metric.function in (metrics.error, metrics.log_loss) for metric in chosen
+    )
+
+
+def row_losses(metric: Metric, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The terms of `metrics.error` or `metrics.log_loss`, which every search reports, in float64."""
+    by_class = scores.reshape(y.size, -1).T.astype(float, order="C")
+    top = by_class.max(0)
+    if metric.name == "error":
+        return np.where(np.isnan(top).reshape(y.shape), np.nan, scores.argmax(-1) != y)
+    with np.errstate(invalid="ignore"):
+        below = np.where(by_class == np.inf, 0, by_class - top)
+    true = below[y.ravel(), np.arange(y.size)]
+    # The top class is left out of the sum, so that a tiny loss keeps its digits.
+    others = np.where(below == 0, 0, np.exp(below)).sum(0) + (np.sum(below == 0, 0) - 1)
+    return (np.log1p(others) - true).reshape(y.shape)
+
+
+def _mean_losses(metric: Metric, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Of each fold, rounded as a program's would be."""
+    losses = row_losses(metric, scores, y).reshape((*weight.shape, -1)).mean(-1)
+    with np.errstate(invalid="ignore"):
+        means = np.sum(weight * np.where(weight > 0, losses, 0), 1) / weight.sum(1, dtype=float)
+    return means.astype(weight.dtype)
+
+
+def _padded(chosen: list[Metric], scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> list[np.ndarray]:
+    """With more folds and rows, of weight 0; but not for a user's metric, which may ignore weights."""
+    if any(metric.name not in METRICS for metric in chosen):
+        return [scores, y, weight]
+    folds, width = weight.shape
+    shape = table_shape(folds, width, math.prod(scores.shape[2:]))
+    tables = []
+    for array in (scores, y, weight):
+        table = np.zeros((*shape, *array.shape[2:]), array.dtype)
+        table[: len(array), : array.shape[1]] = array
+        tables.append(table)
+    return tables
 
 
 def prepare_to_measure(chosen: list[Metric], table: HeldOut) -> None:
     """Start compiling the metrics fold by fold, so that they are ready when the first tile is."""
     scores = np.broadcast_to(table.weight.dtype.type(0), (*table.rows.shape, *table.scored_counts.shape[1:]))
-    compile_aside(_measure.trace(scores, table.y, table.weight, tuple(metric.function for metric in chosen)))
+    functions = tuple(metric.function for metric in chosen)
+    if not is_for_numpy(chosen, scores):
+        _measure.on(*_padded(chosen, scores, table.y, table.weight), functions=functions).compile()
 
 
 def measure(chosen: list[Metric], scores: np.ndarray, table: HeldOut, pooled: bool) -> np.ndarray:
     """`[metrics, folds]`. A pooled value is taken over a whole repeat, and stands for each of its folds."""
     functions = tuple(metric.function for metric in chosen)
+
+    def of_folds(scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        if is_for_numpy(chosen, scores):
+            return np.array([_mean_losses(metric, scores, y, weight) for metric in chosen], float)
+        values = _measure(*_padded(chosen, scores, y, weight), functions=functions)
+        return np.array(values, float)[:, : len(y)]
+
     arrays = (scores, table.y, table.weight)
     if not pooled:
-        return np.array(_measure(*arrays, functions), float)
+        return of_folds(*arrays)
     repeats = np.unique(table.repeat)
     masks = [table.real & (table.repeat == repeat)[:, None] for repeat in repeats]
-    values = [_measure(*(array[rows][None] for array in arrays), functions) for rows in masks]
-    return np.concatenate(values, axis=1, dtype=float)[:, np.searchsorted(repeats, table.repeat)]
+    values = [of_folds(*(array[rows][None] for array in arrays)) for rows in masks]
+    return np.concatenate(values, axis=1)[:, np.searchsorted(repeats, table.repeat)]
 
 
 def unusable(scores: np.ndarray, table: HeldOut) -> np.ndarray:
@@ -203,7 +267,7 @@ def unusable(scores: np.ndarray, table: HeldOut) -> np.ndarray:
     return (~np.isfinite(scores.max(-1)).reshape(*table.rows.shape, -1).all(-1) & (table.weight > 0)).any(-1)
 
 
-@host_program("function")
+@HostProgram
 def training_score(
     shared: tuple[Data, Folds], model: Model, params: Params, fold: Array, function: Callable[..., Array]
 ) -> Array:

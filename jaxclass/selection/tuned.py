@@ -115,6 +115,8 @@ class Tuned:
             random=True,
             inner_folds=(self.count if self.folds is None else self.folds,),
             only_applies=True,
+            padded_rows=self.folds is None,
+            padded_columns=True,
         )
 
     def _folds_for(self, data: Data, key: Array) -> Folds:
@@ -212,7 +214,7 @@ def _cross_validate(
         return params, jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape)[0], lanes)
 
     no_guess = no_trail = None
-    if len(stops) > 1 and not stack.staged and Traits.of(stack.model).takes_start:
+    if len(stops) > 1 and "path" in stack.roles and not stack.staged and Traits.of(stack.model).takes_start:
         form, _ = jax.eval_shape(tile, stack.tile(jnp.int32(0), stops[0]), fold_tiles[0], None)
         no_guess = jax.tree.map(jnp.zeros_like, form)
         no_trail = Trail.after(None, jnp.full((1, shape.steps), jnp.nan), no_guess)

@@ -18,8 +18,20 @@ from jaxtyping import Array, Bool, Float
 
 from jaxclass.core.data import Matrix
 from jaxclass.solvers import preconditioner
-from jaxclass.solvers.duality import balanced, duality_gap, proven_tolerance
-from jaxclass.solvers.problem import VANISHED, Batch, ModelLoss, Problem, Solution, batch, dot, each, project
+from jaxclass.solvers.duality import balanced, duality_gap
+from jaxclass.solvers.problem import (
+    VANISHED,
+    Batch,
+    ModelLoss,
+    Problem,
+    Solution,
+    batch,
+    dot,
+    each,
+    is_factored,
+    project,
+    proven_tolerance,
+)
 
 _FIRST_ROUND = 10  # Iterations. Each later round may take as many as all before it.
 _SHORTEST = 1e-5  # A shorter step shows that curvature has far outgrown the preconditioner.
@@ -136,7 +148,7 @@ def _needs_gap(loss: ModelLoss, lanes: Batch) -> bool:
     if lanes.problem.tilt is not None:  # A linear solve, whose quadratic model is exact.
         return False
     n, d = lanes.X.shape
-    return loss.has_corner or n < 2 * d or not preconditioner.is_factored(lanes.X, lanes.problem)
+    return loss.has_corner or n < 2 * d or not is_factored(lanes.X, lanes.problem)
 
 
 def _model_holds(lanes: Batch, built: preconditioner.Preconditioner, end: _Descent) -> Array:

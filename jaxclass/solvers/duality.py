@@ -14,11 +14,6 @@ _GAP_ULPS = 20  # What rounding may leave of the difference of two long sums.
 _RIDGE = 1e-4  # Keeps the classes' factors defined where some classes are never confused with the others.
 
 
-def proven_tolerance(problem: Problem) -> Array:
-    """The gap that a lane must prove, as a share of J. A bound is far looser than an estimate."""
-    return jnp.maximum(40 * problem.tolerance, 8e-4)
-
-
 def reported(gap: Array) -> Array:
     """A share of J, with 0 for one that is negative only by the rounding of its two sums."""
     return jnp.where((gap < 0) & (gap >= -_GAP_ULPS * jnp.finfo(gap.dtype).eps), 0, gap)

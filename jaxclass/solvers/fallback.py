@@ -12,7 +12,6 @@ from jaxclass.core.precision import cast
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import multiply, squares
 from jaxclass.solvers import newton
-from jaxclass.solvers.duality import proven_tolerance
 from jaxclass.solvers.lanes import as_lane
 from jaxclass.solvers.losses import Hinge
 from jaxclass.solvers.multipliers import Certified
@@ -24,6 +23,7 @@ from jaxclass.solvers.problem import (
     newton_unknowns,
     objective,
     per_coefficient,
+    proven_tolerance,
 )
 
 T = TypeVar("T")

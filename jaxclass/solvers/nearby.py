@@ -2,7 +2,7 @@
 
 Lanes take Newton steps with the anchor's Hessian. The anchor has seen their held-out rows, so a lane may
 stop only once its own gradient proves those rows' margins settled. That proof needs the lane's Hessian to
-be most of the anchor's, also after its steps; any other lane is solved from nothing.
+be most of the anchor's, also after its steps; any other lane is solved by itself.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxclass.solvers import direct
 from jaxclass.solvers.conjugate import minimize_lanes
 from jaxclass.solvers.leverage import hessian_at
 from jaxclass.solvers.problem import ModelLoss, Problem, Solution, batch, per_coefficient, project
@@ -90,7 +91,11 @@ def minimize_nearby(
 
     def afresh(part: Problem, state: Solution) -> tuple[Solution, Array]:
         part = part._replace(tolerance=jnp.minimum(part.tolerance, TIGHT))
-        found = minimize_lanes(loss, X, part, jax.tree.map(jnp.zeros_like, state))
+        nothing = jax.tree.map(jnp.zeros_like, state)
+        if direct.suits(loss, X, lanes=1):  # Its proof holds from any start.
+            found = direct.minimize_logistic(X, part, nothing._replace(theta=state.theta))
+        else:
+            found = minimize_lanes(loss, X, part, nothing)
         return found, jnp.zeros_like(found.converged)
 
     begun = _Progress(start._replace(theta=start.theta + near.theta), jnp.full_like(hat, jnp.inf))

@@ -16,14 +16,12 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import as_array
 from jaxclass.solvers.diagonal import diagonal as hessian_diagonal
-from jaxclass.solvers.problem import TINY, Batch, Problem
+from jaxclass.solvers.problem import TINY, Batch, is_factored
 
 T = TypeVar("T")
 
 _OWN_FACTOR_FLOPS = 2**27  # Up to this many multiply-adds, every lane can have its own factor.
-_MAX_FACTOR_WIDTH = 4096  # Features. A factor takes time in their cube.
-_MAX_SPARSE_WIDTH = 1024  # Lower, as the sparse iterations that a factor saves are cheap.
-_MAX_ENTRIES = 2**26  # Of all the factors together, and of one sample of rows.
+_MAX_ENTRIES = 2**26  # Of one sample of rows.
 _ALIKE = 4.0  # The ratio of diagonals within which a lane may judge convergence by a shared factor.
 _STALE = 8.0  # The loss of curvature along any one axis that calls for a new preconditioner.
 _MOST_SAFETY = 1000.0  # The safety factor of a bare diagonal, which sees no correlation at all.
@@ -86,14 +84,6 @@ class Preconditioner(NamedTuple):
         """The gap if nothing but the penalty curved in w, which bounds it for a convex loss."""
         for_w = gradient[..., :-1] - self.mean.swapaxes(0, 1) * gradient[..., -1:]
         return jnp.sum(for_w**2 / jnp.maximum(penalty[..., :-1], TINY), (1, 2)) / 2
-
-
-def is_factored(X: Array | Sparse, problem: Problem) -> bool:
-    """Whether a factor costs less than the iterations that it saves."""
-    d = X.shape[1]
-    if isinstance(X, Sparse) and (d > _MAX_SPARSE_WIDTH or problem.row_scale is not None):
-        return False
-    return d <= _MAX_FACTOR_WIDTH and problem.free.shape[-1] * d * d <= _MAX_ENTRIES
 
 
 def build(

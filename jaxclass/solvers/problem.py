@@ -22,6 +22,9 @@ VANISHED = 1e-6  # With no penalty, a loss below this share of that at theta = 0
 
 TINY = 1e-30  # A floor for divisors, whose reciprocal still fits in float32.
 _LARGEST_PENALTY = 1 / TINY
+_MAX_FACTOR_WIDTH = 4096  # Features. A factor takes time in their cube.
+_MAX_SPARSE_WIDTH = 1024  # Lower, as the sparse iterations that a factor saves are cheap.
+_MAX_FACTOR_ENTRIES = 2**26  # Of all the factors together.
 _MAX_ROWS = 4096  # For the span, whose QR factor takes time in their square.
 _MOST_UNKNOWNS = 2048  # A step takes time in their cube.
 _MOST_ENTRIES = 2**25  # Of the basis of a wide X.
@@ -197,6 +200,14 @@ def is_wide(X: Matrix) -> bool:
     return d >= 2 * n
 
 
+def is_factored(X: Array | Sparse, problem: Problem) -> bool:
+    """Whether a factor costs less than the iterations that it saves."""
+    d = X.shape[1]
+    if isinstance(X, Sparse) and (d > _MAX_SPARSE_WIDTH or problem.row_scale is not None):
+        return False
+    return d <= _MAX_FACTOR_WIDTH and problem.free.shape[-1] * d * d <= _MAX_FACTOR_ENTRIES
+
+
 def suits_the_span(X: Array | Sparse) -> bool:
     return not isinstance(X, Sparse) and is_wide(X) and len(X) <= _MAX_ROWS
 
@@ -208,6 +219,11 @@ def newton_unknowns(X: Array | Sparse, outputs: int) -> int | None:
         return None
     size = outputs * ((n if is_wide(X) else d) + 1)
     return size if size <= _MOST_UNKNOWNS else None
+
+
+def proven_tolerance(problem: Problem) -> Array:
+    """The gap that a lane must prove, as a share of J. A bound is far looser than an estimate."""
+    return jnp.maximum(40 * problem.tolerance, 8e-4)
 
 
 def needs_fallback(X: Array | Sparse, problem: Problem, finished: Array, iterations: Array) -> Array:

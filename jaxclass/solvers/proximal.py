@@ -15,8 +15,19 @@ from jaxtyping import Array, Float
 from jaxclass.core.data import Matrix
 from jaxclass.core.sparse import Sparse
 from jaxclass.solvers.diagonal import Diagonal, diagonal
-from jaxclass.solvers.duality import balanced, duality_gap, proven_tolerance
-from jaxclass.solvers.problem import TINY, VANISHED, Batch, ModelLoss, Problem, Solution, batch, dot, each
+from jaxclass.solvers.duality import balanced, duality_gap
+from jaxclass.solvers.problem import (
+    TINY,
+    VANISHED,
+    Batch,
+    ModelLoss,
+    Problem,
+    Solution,
+    batch,
+    dot,
+    each,
+    proven_tolerance,
+)
 
 _WORKING_SET = 192  # Columns that a round works on, if all that are in use fit in three quarters of it.
 _FIRST_ROUND = 100  # Iterations. Each later round may take as many as all before it.

@@ -12,6 +12,7 @@ from jaxtyping import Array
 from jaxclass.core.data import Matrix
 from jaxclass.solvers import fallback, span
 from jaxclass.solvers.conjugate import minimize_lanes
+from jaxclass.solvers.direct import first_try
 from jaxclass.solvers.lanes import as_lane, without_derivative
 from jaxclass.solvers.problem import (
     Loss,
@@ -40,7 +41,10 @@ def minimize(loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy:
         X, problem = without_derivative("a softmax fit with an L1 penalty", (X, problem))
     quick = with_patience(X, problem)
     if problem.l1 is None:
-        solution = solve_lane(minimize_lanes, loss, X, quick, starting_at(start))
+        is_first_try = not sturdy and not suits_the_span(X)
+        solution = solve_lane(
+            first_try if is_first_try else minimize_lanes, loss, X, quick, starting_at(start)
+        )
     else:
         solution = as_lane(minimize_lasso, loss, X, quick, starting_at(start))
     if sturdy:

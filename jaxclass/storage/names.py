@@ -14,7 +14,7 @@ _CLASSES = {
     "core.views": "Affine",
     "engine.grid": "Candidate Grid",
     "features.fixed_maps": "FeatureMap Polynomial",
-    "features.impute": "Impute Means",
+    "features.impute": "Impute Means Seen",
     "features.kernel_maps": "Fourier Landmarks Nystroem Waves",
     "features.pca": "Components Pca",
     "features.select_best": "SelectBest Selection",

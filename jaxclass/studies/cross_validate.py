@@ -8,6 +8,7 @@ from jaxclass.core.model import Info, Model
 from jaxclass.engine.approximate import OneFit
 from jaxclass.engine.grid import Grid, as_grid
 from jaxclass.engine.resources import Resources
+from jaxclass.engine.running import Tiles, plan_families
 from jaxclass.engine.task import Task
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.features import Features
@@ -112,7 +113,7 @@ def run_and_score(
     require_choosable(criterion, outcomes.families)
     scores = Scores(outcomes, criterion)
     # All are planned first, so that a family too large is refused before any has run.
-    plans = [outcomes.plan(family) for family in outcomes.families]
+    plans = plan_families(outcomes.task, outcomes.resources, outcomes.families, outcomes.kind or Tiles)
     finished = outcomes.run(plans, store, progress)
     return scores, scores.measure(finished)
 

@@ -3,14 +3,16 @@
 import dataclasses
 import math
 import os
+import time
 from typing import Any
 
 import jax
 
 from jaxclass.core.model import Model
 from jaxclass.engine.grid import Grid, as_grid, families
+from jaxclass.engine.padding import Padding
 from jaxclass.engine.resources import stored_bytes
-from jaxclass.engine.running import Tiles, plan_family
+from jaxclass.engine.running import Tiles, plan_families
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.labels import UserColumn
 from jaxclass.inputs.task import read_task
@@ -24,6 +26,7 @@ class Plan:
     Attributes:
         fits: Candidates times folds. Those inside `tuned` and its kin are not counted.
         compiles: The programs that fit and score: two for each family of candidates of one shape.
+        cached: How many of those were there already, in memory or on disk.
         tiles: The parts in which the fits run, which are the steps of progress and of a checkpoint.
         devices: How many share the work.
         data_bytes: X, on each device.
@@ -34,6 +37,7 @@ class Plan:
 
     fits: int
     compiles: int
+    cached: int
     tiles: int
     devices: int
     data_bytes: int
@@ -47,7 +51,7 @@ class Plan:
             for size in (self.data_bytes, self.tile_bytes, self.result_bytes, self.max_bytes)
         )
         counts = ", ".join(
-            f"{name} {getattr(self, name):,}" for name in ("fits", "compiles", "tiles", "devices")
+            f"{name} {getattr(self, name):,}" for name in ("fits", "compiles", "tiles", "devices", "cached")
         )
         return f"<Plan: {counts}; on a device, X {X} and tiles {tile}; results {results}; max_bytes {most}>"
 
@@ -82,14 +86,17 @@ def plan(
     task, resources = read_task(grid.models, X, y, folds, seed, **options)
     every = families(list(map(task.rewritten, grid.models)))
     require_choosable(read_criterion(task, metric, rule, pooled, per_target), every)
-    plans = [plan_family(task, resources, family) for family in every]
+    begun = time.monotonic()
+    plans = plan_families(task, resources, every)
+    programs = [program for tiles in plans for program in tiles.programs.compiled]
 
-    data, _ = plans[0].task.placed(resources.placement)
+    data, _ = plans[0].task.placed(resources.placement, Padding())
     score_bytes = len(grid) * task.held_out.weight.nbytes * math.prod(data.score_shape)
     with_params = score_bytes + sum(map(_parameter_bytes, plans))
     return Plan(
         fits=len(grid) * len(task.folds),
         compiles=sum(2 + (tiles.programs.anchor is not None) for tiles in plans),
+        cached=sum(program.compiled_at < begun for program in programs),
         tiles=sum(map(len, plans)),
         devices=max(len(resources.placement.devices), 1),
         data_bytes=stored_bytes(data.X) // resources.placement.parts,

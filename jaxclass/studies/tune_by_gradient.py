@@ -15,9 +15,8 @@ from jaxclass.core.checks import number, require_count, warn
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model
-from jaxclass.core.user_code import as_it_is_now
+from jaxclass.engine.cache import HostProgram
 from jaxclass.engine.grid import candidates, written
-from jaxclass.engine.programs import working_bytes
 from jaxclass.engine.resources import Resources
 from jaxclass.engine.running import precisely
 from jaxclass.engine.task import Task
@@ -185,24 +184,27 @@ def _evaluate(
     def split_model(point: Point) -> tuple[dict[int, Array], Model]:
         """The leaves that follow the point, by their places; and the model, with zeros there."""
         leaves, structure = jax.tree.flatten(task.rewritten(function(**jax.tree.map(jnp.exp, point))))
-        moving = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, Tracer)}
+        moving: dict[int, Array] = {
+            place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, Tracer)
+        }
         fixed = [0.0 if place in moving else leaf for place, leaf in enumerate(leaves)]
         return moving, jax.tree.unflatten(structure, fixed)
 
     moving, pull_back, model = jax.vjp(split_model, point, has_aux=True)
     inputs = moving, model, task.training_data, task.folds, np.uint32(task.seed)
-    with as_it_is_now(model):
-        traced = _loss_and_slopes.trace(*inputs)
-        compiled = traced.lower().compile()
-    require_room_for("a step, with all its folds,", working_bytes(traced, compiled), resources)
+    compiled = _loss_and_slopes.on(*inputs).compile()
+    require_room_for("a step, with all its folds,", compiled.bytes, resources)
     (loss, info), slopes = compiled(*inputs)
     (slope,) = pull_back(slopes)
     return jax.device_get(((loss, slope), info))
 
 
-@jax.jit
-@functools.partial(jax.value_and_grad, has_aux=True)
+@HostProgram
 def _loss_and_slopes(moving: dict[int, Array], model: Model, data: Data, folds: Folds, seed: Array) -> Any:
     leaves, structure = jax.tree.flatten(model)
-    model = jax.tree.unflatten(structure, [moving.get(place, leaf) for place, leaf in enumerate(leaves)])
-    return cv_loss(model, data, folds, seed, with_info=True)
+
+    def loss(moving: dict[int, Array]) -> Any:
+        moved = jax.tree.unflatten(structure, [moving.get(place, leaf) for place, leaf in enumerate(leaves)])
+        return cv_loss(moved, data, folds, seed, with_info=True)
+
+    return jax.value_and_grad(loss, has_aux=True)(moving)

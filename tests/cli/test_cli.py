@@ -109,6 +109,7 @@ def test_saving_and_predicting(run):
     assert table["prediction"].tolist() == np.where(expected[:, 1] > 0.5, "'=1+1", "no").tolist()
 
 
+@pytest.mark.slow
 def test_libsvm(run, tmp_path):
     X, y = blobs()
     dump_svmlight_file(X, 2 * y - 1, str(tmp_path / "all"), zero_based=False)

@@ -179,6 +179,7 @@ def test_wrappers_pass_on_that_a_fit_is_imprecise(wrapper):
 
 
 @pytest.mark.parametrize("wrapper", [jc.tuned, jc.calibrated])
+@pytest.mark.slow
 def test_an_imprecise_inner_fit_is_reported(wrapper):
     data = jc.data(*blobs())
     assert wrapper(Unsure()).fit(data, KEY)[1].imprecise

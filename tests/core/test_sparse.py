@@ -108,6 +108,7 @@ def test_sparse_and_dense_give_the_same_model(model):
         np.testing.assert_allclose(posterior, expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_unix_times_in_a_sparse_column():
     tame, wild = (
         scipy.sparse.hstack([X[:, :9], start + 1.0 + np.arange(120)[:, None] * Y[:, None]])

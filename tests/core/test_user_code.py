@@ -1,5 +1,6 @@
 """The user's code runs as it is now: in memory, in checkpoints and on loading."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -32,6 +33,7 @@ def exact_b(k):
     return newton(X, Y, 0.1 / weight.mean(), weight)[1]
 
 
+@pytest.mark.slow
 def test_a_changed_attribute_of_a_loss_is_seen_and_an_unchanged_one_compiles_nothing():
     loss = Weighted(1.0)
     model = jc.linear(loss, 0.1)
@@ -215,6 +217,7 @@ def test_loading_refuses_another_loss_metric_or_class(tmp_path):
         jc.load(path, jc.model(type("Sum", (), negated))())
 
 
+@pytest.mark.slow
 def test_the_digest_of_a_tuned_grid_does_not_depend_on_the_seed_for_hashes():
     script = """
 import jaxclass as jc
@@ -228,3 +231,16 @@ print(_digest(text, *encode.arrays))
         for seed in "12"
     }
     assert len(digests) == 1
+
+
+def test_a_function_that_takes_the_name_of_ours_is_still_the_users():
+    factor = [1.0]
+
+    @functools.wraps(jc.losses.logistic)
+    def steeper(h, y):
+        return jc.losses.logistic(factor[0] * h, y)
+
+    X, y = blobs()
+    for factor[0] in (1.0, 2.0):
+        w, _ = newton(factor[0] * X, y, 0.1)
+        np.testing.assert_allclose(jc.fit(jc.linear(steeper, 0.1), X, y).params.w, w, atol=1e-2)

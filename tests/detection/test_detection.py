@@ -198,6 +198,7 @@ def test_windows_of_other_scales_come_back_in_the_images_own_pixels():
         detection.sliding_window(framed, [image], (6, 8), background="none")
 
 
+@pytest.mark.slow
 def test_a_digit_classifier_slid_over_canvases_does_all_three_tasks():
     X, y = load_digits(return_X_y=True)
     X = X.reshape(-1, 8, 8) / 16

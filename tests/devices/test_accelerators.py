@@ -76,6 +76,7 @@ def check(text, exact):
 
 
 @pytest.mark.parametrize("name", EXACT | NETWORKS)
+@pytest.mark.slow
 def test_tiles_lower_with_no_host_calls_and_in_full_precision(name):
     for text in tile_texts(*(EXACT | NETWORKS)[name]):
         check(text, name in EXACT)

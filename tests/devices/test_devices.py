@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import jaxclass as jc
+from jaxclass.engine.cache import HostProgram
 from jaxclass.engine.resources import require_threads
 from tests.devices.runs import SUITES
 from tests.support import NearestMean, blobs, counts
@@ -90,9 +91,10 @@ def test_sparse_rows_and_files_cannot_be_divided(tmp_path):
 
 
 def test_an_older_jax_is_refused_where_it_would_hang(monkeypatch):
-    lowered = jax.jit(jax.numpy.linalg.cholesky).trace(np.eye(2)).lower(lowering_platforms=("cpu",))
+    with jax.default_device(jax.devices("cpu")[0]):
+        program = HostProgram(jax.numpy.linalg.cholesky).on(np.eye(2)).compile()
     monkeypatch.setattr(jax, "__version_info__", (0, 10, 2))
     monkeypatch.setenv("PJRT_NPROC", "4")
-    require_threads(lowered, 3)
+    require_threads(program, 3)
     with pytest.raises(RuntimeError, match="set PJRT_NPROC=5"):
-        require_threads(lowered, 4)
+        require_threads(program, 4)

@@ -51,7 +51,7 @@ def test_the_limits_of_a_container_hold(mount, files):
     assert resources.free_on_host() == 500
     assert resources.cores() == 2
     if jax.default_backend() == "cpu":
-        assert resources.most_at_once(types.SimpleNamespace(as_text=lambda: "lapack_")) == 2
+        assert resources.most_at_once(types.SimpleNamespace(calls_lapack=True)) == 2
         with pytest.raises(MemoryError, match="only 500 free"):
             jc.cross_validate(jc.logistic(), *blobs())
 

@@ -26,6 +26,7 @@ def free(monkeypatch, size):
         monkeypatch.setattr(module, "free_on_device", lambda placement: size)
 
 
+@pytest.mark.slow
 def test_the_plan_is_what_then_happens(tmp_path):
     grid = jc.grid(jc.logistic, l2=np.logspace(0, -3, 7)) + jc.tree(1)
     plan = jc.plan(grid, X, Y, max_lanes=10, checkpoint=tmp_path)
@@ -57,6 +58,7 @@ def test_tiles_shrink_to_what_is_free(grid, monkeypatch, no_fits):
     assert tight.tile_bytes < 0.9 * roomy.tile_bytes
 
 
+@pytest.mark.slow
 def test_tiles_stay_wide_past_the_default_when_their_lanes_share_the_memory(monkeypatch, no_fits):
     monkeypatch.setattr(resources, "_ENOUGH_FOR_A_CPU", 1)
     X, y = blobs(2500, 1200)

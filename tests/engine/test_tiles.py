@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxclass as jc
+from jaxclass.engine import cache
 from tests.support import KEY, TIGHT, NearestMean, blobs, compilations, focal, scaled_logistic
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -12,10 +13,17 @@ SEVEN = jc.grid(jc.logistic, l2=np.logspace(0, -3, 7), tolerance=TIGHT)
 
 
 @pytest.mark.parametrize("lanes", [1, 4, 15])
+@pytest.mark.slow
 def test_remainder_tiles_equal_one_tile(lanes):
     whole, tiled = (jc.cross_validate(SEVEN, *blobs(), max_lanes=size) for size in (35, lanes))
     np.testing.assert_allclose(tiled.scores["log_loss"], whole.scores["log_loss"], atol=1e-4)
     np.testing.assert_allclose(tiled.params(6, 4).w, whole.params(6, 4).w, atol=1e-3)
+
+
+def test_a_grid_may_repeat_one_value():
+    cv = jc.cross_validate(jc.grid(jc.logistic, l2=[0.1] * 7), *blobs())
+    alone = jc.cross_validate(jc.logistic(0.1), *blobs())
+    np.testing.assert_allclose(cv.scores["log_loss"], alone.scores["log_loss"].repeat(7, 0), atol=1e-5)
 
 
 @pytest.mark.slow
@@ -37,6 +45,7 @@ def test_a_hand_written_nested_vmap_gives_the_same_scores():
     np.testing.assert_allclose(cv.scores["log_loss"], log_loss, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_ragged_and_shuffled_paths_keep_their_places():
     X, y = blobs()
     rows = [(0.01, 0.0), (0.1, 2.0), (1.0, 0.0), (0.001, 0.0), (0.01, 0.0), (0.003, 1.0), (0.1, 0.0)]
@@ -48,9 +57,10 @@ def test_ragged_and_shuffled_paths_keep_their_places():
         np.testing.assert_allclose(cv.params(index, 1).w, alone.params.w, atol=1e-3)
 
 
-def test_new_values_seed_and_labels_compile_nothing():
+def test_new_values_seed_and_labels_compile_nothing(monkeypatch):
     X, y = blobs()
-    jax.clear_caches()
+    monkeypatch.setenv("JAXCLASS_CACHE", "")
+    monkeypatch.setattr(cache, "_PROGRAMS", cache.Recent())
     with compilations() as first:
         jc.cross_validate(jc.grid(scaled_logistic, l2=np.logspace(0, -3, 7)), X, y).refit()
     with compilations() as second:
@@ -99,6 +109,7 @@ def test_a_budget_too_small_for_one_fit_is_refused():
         jc.cross_validate(NearestMean(), *blobs(), max_bytes=10)
 
 
+@pytest.mark.slow
 def test_folds_that_standardize_do_not_copy_X():
     X, y = blobs(40_000, 200)
     cv = jc.cross_validate(scaled_logistic(0.1), X, y, folds=10, max_bytes=X.size * 4 * 1.5)

@@ -29,6 +29,7 @@ def mapped(model, X=X, y=Y, weights=None):
     return np.asarray(features)
 
 
+@pytest.mark.slow
 def test_polynomial():
     expected = PolynomialFeatures(3, include_bias=False).fit_transform(X)
     np.testing.assert_allclose(mapped(jc.polynomial(3)), expected, rtol=1e-5)

@@ -5,6 +5,7 @@ from scipy.special import logsumexp, softmax
 from sklearn import metrics as theirs
 
 from jaxclass import metrics
+from jaxclass.selection.scoring import METRICS, row_losses
 
 SCALARS = [name for name in metrics.__all__ if name not in ("confusion_matrix", "error_coverage")]
 
@@ -122,3 +123,15 @@ def test_nan_spoils_the_error_coverage_curve_only_with_weight():
     h, y = np.array([1.0, -1, 2, np.nan]), np.array([1, 0, 0, 1])
     assert np.isnan(metrics.error_coverage(h, y, np.ones(4))[1]).all()
     assert metrics.error_coverage(h, y, np.array([1.0, 1, 1, 0]))[2][-1] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("name", ["error", "log_loss"])
+def test_the_hosts_row_losses_are_the_metrics_terms(name, classes):
+    random = np.random.default_rng(classes)
+    scores = np.float32(random.normal(size=(60, classes)) * random.choice([0, 1, 50], (60, 1)))
+    scores[np.arange(20), random.integers(classes, size=20)] = [np.inf, -np.inf, np.nan, 1e30] * 5
+    y = random.integers(classes, size=60)
+    metric = METRICS[name]
+    terms = jax.vmap(metric.function)(scores[:, None], y[:, None])
+    np.testing.assert_allclose(row_losses(metric, scores, y), terms, rtol=1e-5, atol=1e-7)

@@ -28,6 +28,7 @@ def exact_posteriors(rows, l2):
     return expit(turned @ w - b)
 
 
+@pytest.mark.slow
 def test_a_minute_between_two_unix_times_is_fitted_predicted_and_saved(tmp_path):
     fitted = jc.fit(jc.logistic(0.01), TIMES, Y)
     np.testing.assert_allclose(fitted.predict_proba(TIMES)[:, 1], exact_posteriors(Y >= 0, 0.01), atol=5e-3)
@@ -36,6 +37,7 @@ def test_a_minute_between_two_unix_times_is_fitted_predicted_and_saved(tmp_path)
     np.testing.assert_array_equal(jc.load(tmp_path / "model").scores(TIMES), fitted.scores(TIMES))
 
 
+@pytest.mark.slow
 def test_folds_refits_and_training_scores_keep_those_digits(tmp_path, monkeypatch):
     X = TIMES.copy()
     cv = jc.cross_validate(GRID, X, Y, 3, checkpoint=tmp_path)
@@ -62,6 +64,7 @@ def test_the_other_entry_points_keep_them_too():
     assert jc.tune_by_gradient(jc.logistic, {"l2": 0.1}, *prices(), steps=2).loss < 0.4
 
 
+@pytest.mark.slow
 def test_rows_that_a_fold_does_not_use_cost_it_no_digits():
     x = np.random.default_rng(1).normal(size=(300, 2))
     y = x[:, 0] > 0.3 * x[::-1, 1]
@@ -79,6 +82,7 @@ def prices():
     return np.c_[common, common + TOOK], Y
 
 
+@pytest.mark.slow
 def test_only_candidates_that_need_it_are_run_again_and_a_checkpoint_keeps_both_tries(tmp_path, monkeypatch):
     X, y = prices()
     grid = GRID + jc.tree(1)
@@ -127,12 +131,14 @@ def test_ordinary_tables_stay_in_float32(seed):
     assert not read_task([jc.tree()], np.transpose(columns), np.arange(n) % 2, 2)[0].needs_float64
 
 
+@pytest.mark.slow
 def test_a_users_map_gets_every_digit_of_a_time():
     late = TIMES[:, 0] % 60 >= 30
     fitted = jc.fit(jc.chain(jc.feature_map(lambda z: z % 60), jc.logistic()), TIMES[:, :1], late)
     np.testing.assert_array_equal(fitted.predict(TIMES[:, :1]), late)
 
 
+@pytest.mark.slow
 def test_small_principal_components_survive_beside_a_large_one():
     X, y = blobs()
     X[:, 0] = 6e4 + 2e4 * X[:, 0]

@@ -22,6 +22,7 @@ TEXTS = [
 MODEL = jc.chain(jc.tfidf(), jc.logistic(0.01))
 
 
+@pytest.mark.slow
 def test_each_fold_has_the_vocabulary_and_idf_of_its_own_rows():
     model = jc.chain(jc.tfidf(min_rows=2, max_share=0.8), jc.logistic(0.003, tolerance=TIGHT))
     cv, texts = jc.cross_validate(model, TEXTS, LABELS, 3), np.array(TEXTS)
@@ -53,6 +54,7 @@ def test_the_words_of_two_classes_and_of_targets():
     assert fitted.top_words(1) == {label: [label] for label in ("art", "law", "war")}
 
 
+@pytest.mark.slow
 def test_texts_of_other_lengths_compile_nothing():
     fitted = jc.fit(MODEL, TEXTS, LABELS)
     fitted.predict(TEXTS[:1])

@@ -70,6 +70,7 @@ def test_boosting_to_zero_error(variant):
         np.testing.assert_array_equal(fitted.predict(X), y)
 
 
+@pytest.mark.slow
 def test_chance_stops_at_once_and_leaves_the_prior():
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     fitted = jc.fit(jc.adaboost(), X, y)

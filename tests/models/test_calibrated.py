@@ -62,6 +62,7 @@ def test_a_class_of_one_group_keeps_its_share():
     assert fitted.predict_proba(X)[:, 2].mean() == pytest.approx(np.mean(y == 2), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_strong_penalty_is_undone_and_never_reverses_the_ranking():
     X, y = blobs(seed=1)
     mild, strong = (jc.fit(jc.calibrated(jc.logistic(l2)), X, y).predict_proba(X) for l2 in (10.0, 1e4))

@@ -26,6 +26,7 @@ def test_a_forest_is_as_good_as_scikit_learns_and_knows_its_error():
     assert len({int(nodes.feature[0, 0]) for nodes in members}) > 4
 
 
+@pytest.mark.slow
 def test_out_of_bag_rows_were_not_seen():
     noise = np.random.default_rng(0).integers(0, 3, 1000)
     fitted = jc.fit(jc.forest(60), X[:1000], noise)
@@ -35,6 +36,7 @@ def test_out_of_bag_rows_were_not_seen():
     assert not np.array_equal(other.params.out_of_bag, fitted.params.out_of_bag)
 
 
+@pytest.mark.slow
 def test_out_of_bag_error_draws_whole_groups_and_ignores_class_weights():
     """A group's rows are near copies with one random label, so new groups can only be guessed."""
     groups = np.arange(1000) // 5

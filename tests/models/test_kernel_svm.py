@@ -51,6 +51,7 @@ def test_objective_scores_and_support_match_libsvm(settings, K):
 
 @pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_folds_classes_and_penalties_share_one_gram_matrix_and_one_X():
     X, y = blobs(500, 4, 4)
     grid = jc.grid(jc.kernel_svm, gamma=[0.1, 1.0], l2=np.logspace(-1, -4, 4), tolerance=1e-5)
@@ -74,6 +75,7 @@ def test_a_tolerance_below_the_noise_of_float32_is_given_up_promptly():
     assert info.iterations < 20
 
 
+@pytest.mark.slow
 def test_an_offset_changes_nothing_under_the_rbf_kernel():
     model = jc.kernel_svm(1e-3, 0.5, tolerance=1e-5)
     np.testing.assert_allclose(

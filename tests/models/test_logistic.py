@@ -17,6 +17,7 @@ def test_two_classes_have_h_equal_to_w_x_minus_b():
     np.testing.assert_allclose(fitted.predict_proba(X)[:, 1], expit(X @ w - b), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_more_classes_use_softmax():
     X, y = blobs(classes=3)
     fitted = jc.fit(jc.logistic(0.01, tolerance=TIGHT), X, y)
@@ -50,6 +51,7 @@ def test_separable_classes_with_no_penalty_are_reported():
     assert (fitted.predict(X) == (y == 0)).all()
 
 
+@pytest.mark.slow
 def test_overlapping_classes_need_no_penalty():
     X, y = blobs()
     X[:, 2], X[:, 3] = X[:, 1], 0

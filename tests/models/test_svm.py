@@ -41,6 +41,7 @@ def test_every_lane_matches_libsvm_and_its_gap_is_a_true_bound(n, d, noise):
         assert rows[params.support].all()
 
 
+@pytest.mark.slow
 def test_the_squared_hinge():
     X, y = blobs()
     fitted = jc.fit(jc.svm(0.01, loss="squared_hinge"), X, y)
@@ -70,6 +71,7 @@ def separable(n, d, seed, room):
 
 @pytest.mark.parametrize(("n", "d"), [(60, 2), (300, 10), (25, 80)])
 @pytest.mark.parametrize(("seed", "room"), [(0, 0.5), (1, 0.05), (2, 0.005), (3, 0.05)])
+@pytest.mark.slow
 def test_the_hard_margin_matches_a_quadratic_program(n, d, seed, room):
     X, y = separable(n, d, seed, room)
     A, is_w = (2 * y - 1)[:, None] * np.column_stack([X, -np.ones(n)]), np.arange(d + 1) < d
@@ -117,6 +119,7 @@ def test_not_separable_is_said_promptly(rows):
     assert info.iterations < 500
 
 
+@pytest.mark.slow
 def test_an_inseparable_candidate_loses():
     with pytest.warns(jc.FitWarning, match="not separable"):
         cv = jc.cross_validate(jc.grid(jc.hard_margin_svm) + jc.grid(jc.svm, l2=0.1), *blobs(103, 1))

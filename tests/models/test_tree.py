@@ -93,6 +93,7 @@ def test_too_little_room_is_flagged_only_at_the_depths_that_need_more():
     assert not cv.converged[2].any()
 
 
+@pytest.mark.slow
 def test_units_change_nothing():
     random = np.random.default_rng(0)
     X = np.column_stack([np.arange(200.0), random.normal(size=200)])
@@ -112,6 +113,7 @@ def test_missing_values_go_where_they_fit():
         assert jc.fit(jc.tree(1), complete, y).predict([[np.nan]]) == np.median(y)
 
 
+@pytest.mark.slow
 def test_missing_values_match_scikit_learn():
     for seed in range(8):
         X, y, weights = weighted_rows(seed)
@@ -152,6 +154,7 @@ def test_a_slanted_boundary_picks_the_oblique_rule():
     np.testing.assert_allclose(direction / direction[0] * [1, 100, 1, 1], [1, -1, 1, 0], atol=0.2)
 
 
+@pytest.mark.slow
 def test_sparse_rows_give_the_same_tree():
     X, y, weights = weighted_rows(0, d=40)
     X[X < 0.5] = 0
@@ -211,6 +214,7 @@ def large_table(rate):
     return X, random.random(len(X)) < rate * odds / odds.mean()
 
 
+@pytest.mark.slow
 def test_one_positive_in_a_thousand_is_split_on_the_signal():
     X, y = large_table(0.001)
     fitted = jc.fit(jc.tree(3), X, y)
@@ -249,6 +253,7 @@ def test_the_judge_of_trees_catches_a_poor_cut_and_an_early_leaf():
 @pytest.mark.parametrize(
     "model", [jc.forest(3), jc.adaboost(3, None, variant="real")], ids=["forest", "real"]
 )
+@pytest.mark.slow
 def test_ensembles_keep_the_digits_of_float64(model, float64):
     X = np.repeat([[0], [1], [1 + 1e-12], [2]], 10, 0)
     y = np.repeat([0, 0, 1, 1], 10)

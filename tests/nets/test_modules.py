@@ -58,6 +58,7 @@ def test_training_a_built_module_equals_a_plain_flax_loop_and_leaves_it_alone():
     np.testing.assert_allclose(fitted.scores(X), module(X / 255), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_streamed_convolutional_network_equals_one_in_memory(tmp_path):
     np.save(tmp_path / "X.npy", X)
     model = jc.net(SmallNet, epochs=2, batch=16, preprocess=jc.images.normalize)
@@ -66,6 +67,7 @@ def test_a_streamed_convolutional_network_equals_one_in_memory(tmp_path):
 
 
 @pytest.mark.parametrize("make", [functools.partial(jc.net, SmallNet), jc.mlp], ids=["net", "mlp"])
+@pytest.mark.slow
 def test_bfloat16_computes_coarsely_but_keeps_float32_weights(make):
     model = make(learning_rate=0.03, batch=16, preprocess=jc.images.normalize, bfloat16=True)
     fitted = jc.fit(model, X, Y)

@@ -25,6 +25,7 @@ def test_the_pure_function_is_the_formula():
     np.testing.assert_allclose(jc.predictions.mlp(X[0], layers, jax.nn.sigmoid), expected[0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_epoch_is_a_step_of_backpropagation_with_its_schedule():
     settings = {"optimizer": optax.sgd, "schedule": lambda epochs: 1 / (1 + epochs)}
     first, second = (
@@ -59,6 +60,7 @@ def test_validation_stops_overfitting():
     assert cv.info.iterations[[0, -1], 0].tolist() == [5, 300]
 
 
+@pytest.mark.slow
 def test_rates_penalties_and_seeds_share_a_program_and_a_diverged_lane_cannot_win():
     def run(rates, l2, seeds):
         return jc.cross_validate(jc.grid(jc.mlp, hidden=8, learning_rate=rates, l2=l2, seed=seeds), X, Y, 3)

@@ -45,5 +45,6 @@ def test_a_conformal_set_is_cut_at_the_right_order_statistic():
 
 
 @pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.slow
 def test_conformal_sets_cover():
     assert all(0.88 <= share <= 0.93 for share in honesty.conformal(repeats=20).values())

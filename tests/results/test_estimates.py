@@ -111,6 +111,7 @@ def test_training_scores_and_learning_curves_equal_plain_fits():
 
 
 @pytest.mark.parametrize("metric", ["auc", "average_precision"])
+@pytest.mark.slow
 def test_rankings_are_not_spoiled_by_each_folds_own_intercept(metric):
     cv = jc.cross_validate(jc.logistic(l2=1e4), X, Y, metric=metric)
     pooled = jc.cross_validate(jc.logistic(l2=1e4), X, Y, metric=metric, pooled=True)
@@ -147,5 +148,5 @@ def test_printing_compiles_nothing_and_resamples_once(monkeypatch):
         text = str(cv)
     assert not events
     assert f"{cv.estimate(metric='auc').value:.4g}" in text
-    monkeypatch.delattr(type(cv), "estimate")
+    monkeypatch.setattr(type(cv), "estimate", None)
     assert str(cv) == text

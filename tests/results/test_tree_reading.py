@@ -57,6 +57,7 @@ def test_a_picture_keeps_names_as_text():
     assert ax.texts[4].get_text().startswith("$x^$ > 2 or missing\n<c>")
 
 
+@pytest.mark.slow
 def test_an_oblique_rule_reads_as_it_acts():
     X = np.random.default_rng(0).normal(size=(200, 2)) + np.array([1000, 0])
     fitted = jc.fit(jc.tree(1, split="oblique"), X, X[:, 0] - X[:, 1] > 1000)
@@ -66,6 +67,7 @@ def test_an_oblique_rule_reads_as_it_acts():
     np.testing.assert_array_equal(goes_right == verdict.startswith("True"), fitted.predict(X))
 
 
+@pytest.mark.slow
 def test_importances_match_scikit_learn():
     X, y = blobs(60)
     weights = np.random.default_rng(0).uniform(0.5, 2, 60)

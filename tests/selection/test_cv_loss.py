@@ -45,6 +45,7 @@ def test_gradients_reach_any_traced_setting(make):
     assert slopes[1] == pytest.approx(float(values[2] - values[0]) / 2e-4, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_failed_fit_gives_nan_and_says_so():
     data = jc.data(*blobs())
     folds = jc.kfold(data, 5)

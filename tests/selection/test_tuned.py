@@ -28,6 +28,7 @@ def test_it_chooses_across_families_as_cross_validate_does():
     assert "x0" in fitted.tree_text([f"x{i}" for i in range(4)])
 
 
+@pytest.mark.slow
 def test_nested_scores_and_winners_equal_a_loop_of_exact_fits():
     l2, outer, inner = [30.0, 1.0, 0.01], np.arange(103) % 3, np.arange(103) // 35
 

@@ -68,6 +68,7 @@ def test_the_pure_layer_falls_back_by_itself_and_with_a_users_loss():
     assert excess(params, Objective("log", X, y, np.ones(N), 1e-4)) < 1e-3
 
 
+@pytest.mark.slow
 def test_l1_finds_a_signal_in_the_difference_of_two_prices():
     X, y = gaussian()
     X[:, -1] = np.random.default_rng(1).uniform(0, 1e4, N)

@@ -71,6 +71,7 @@ def test_a_finished_lane_stays_put_beside_a_slow_one():
     np.testing.assert_allclose(params.w[0], optimum.w, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_broken_lane_does_not_infect_its_neighbours():
     X, y = blobs(5000, 30)
     params, info = lanes(jc.data(X, y), np.ones((4, 5000)), np.array([0.01, np.nan, -1.0, 0.001]))

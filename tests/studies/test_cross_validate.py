@@ -101,6 +101,7 @@ def test_wild_held_out_rows_leave_their_fold_unchanged(make, n, d):
 
 
 @pytest.mark.parametrize("model", [jc.logistic(), jc.one_vs_rest(jc.linear()), NearestMean()])
+@pytest.mark.slow
 def test_a_class_missing_from_a_fold(model):
     y = np.arange(12) // 4
     with pytest.warns(jc.FitWarning, match="class 2 in fold 2") as caught:

@@ -19,6 +19,7 @@ def test_feature_penalties_solve_their_objective_in_the_original_units():
 
 @pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_group_penalties_beat_any_single_one():
     errors = honesty.penalties()
     assert errors["by group"] < errors["best single l2"]

@@ -45,6 +45,7 @@ def test_labels_move_within_folds_and_mixed_groups_and_never_from_rows_of_no_wei
         assert (groups[rows] == groups).all() == (given is not None)
 
 
+@pytest.mark.slow
 def test_labels_move_between_groups_that_have_one_each():
     X, y, groups = grouped(12)
     result = jc.permutation_test(jc.tuned(jc.grid(Spy, slope=[-1.0, 1.0]), 2), X, y, 199, 3, groups=groups)
@@ -61,6 +62,7 @@ def test_leave_one_out_and_a_metric_that_is_maximized():
     assert result.score > 0.9 > result.null.max()
 
 
+@pytest.mark.slow
 def test_many_targets_are_corrected_together():
     X, _y = blobs()
     targets = np.column_stack([X[:, 0] > 0.5, np.random.default_rng(0).random((103, 80)) < 0.4])
@@ -106,6 +108,7 @@ def test_a_true_null_is_seldom_rejected_on_nearly_pure_groups():
     assert honesty.rejections("nearly pure groups", repeats=60) <= 0.1
 
 
+@pytest.mark.slow
 def test_a_wrapper_that_reads_its_models_parameters_can_be_tested():
     X, y = blobs(30, 70)
     ids = np.arange(30) % 3

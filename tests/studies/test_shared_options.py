@@ -110,6 +110,7 @@ def test_a_learning_curve_repeats_and_resumes(tmp_path, calls):
     assert jc.learning_curve(GRID, X, Y, [0.5, 1.0], repeats=2, checkpoint=tmp_path).equals(curve)
 
 
+@pytest.mark.slow
 def test_a_descent_takes_class_weights_and_repeats():
     options = {"class_weight": {1: 4.0}, "repeats": 2}
     descent = jc.tune_by_gradient(jc.logistic, {"l2": 0.1}, X, Y, 3, steps=2, **options)
@@ -130,6 +131,7 @@ def test_a_descent_takes_class_weights_and_repeats():
         lambda **limit: jc.permutation_test(GRID, X, Y, 4, **limit),
     ],
 )
+@pytest.mark.slow
 def test_too_few_bytes_are_refused(study):
     with pytest.raises(MemoryError, match="max_bytes is 10;"):
         study(max_bytes=10)

@@ -38,6 +38,7 @@ def test_all_targets_share_one_choice():
     np.testing.assert_array_equal(fitted.predict(X), fitted.predict_proba(X) > 0.5)
 
 
+@pytest.mark.slow
 def test_each_target_may_have_its_own_choice():
     cv = jc.cross_validate(GRID, X, Y, IDS, metric="log_loss", per_target=True)
     p = np.array([out_of_fold(l2) for l2 in L2])

@@ -15,6 +15,7 @@ from jaxclass.core.data import Data, Matrix, against_the_rest, positive_classes,
 from jaxclass.core.fitting import ABSENT_LOG_ODDS, map_labels
 from jaxclass.core.model import Info, Tiling, Traits, model, path, static
 from jaxclass.core.packing import pack, unpack
+from jaxclass.core.params import with_length
 from jaxclass.core.rows import in_blocks
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, as_array, as_view, multiply
@@ -43,6 +44,15 @@ class SupportRows:
     support: Int[Array, " rows"]
     gamma: Float[Array, ""]
     present: Bool[Array, " classes"]
+
+    def with_rows(self, count: int) -> "SupportRows":
+        axis = self.support.ndim - 1
+        return dataclasses.replace(
+            self,
+            rows=dataclasses.replace(self.rows, base=with_length(self.rows.base, count, axis)),
+            coefficients=with_length(self.coefficients, count, axis),
+            support=with_length(self.support, count),
+        )
 
     def compact(self) -> "SupportRows":
         """Only the rows that some class or target needs."""
@@ -87,7 +97,9 @@ class KernelSvm:
 
     def traits(self) -> Traits:
         return Traits(
-            has_margins=True, tiling=lambda data: Tiling(_LANES, shared_bytes=self._gram_size(data))
+            has_margins=True,
+            padded_rows=True,
+            tiling=lambda data: Tiling(_LANES, shared_bytes=self._gram_size(data)),
         )
 
     def fit(self, data: Data, key: Array) -> tuple[SupportRows, Info]:

@@ -92,6 +92,8 @@ class Linear:
         return Traits(
             takes_start=True,
             sums_over_rows=True,
+            padded_rows=True,
+            padded_columns=True,
             rotation_invariant=self.l1 is None,
             elastic_net=() if self.l1 is None else ((self.l1, self.l2),),
             anchor=functools.partial(anchor_for, self) if self.l1 is None and is_convex else None,

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxclass.core.checks import is_concrete
 from jaxclass.core.data import Data, Matrix
-from jaxclass.core.model import Info, Model, model, require_model
+from jaxclass.core.model import Info, Model, Traits, model, require_model
 from jaxclass.core.views import as_view
 from jaxclass.models.linear.any_loss import Linear
 from jaxclass.models.linear.hyperplanes import Hyperplanes
@@ -25,6 +25,9 @@ class FeaturePenalties:
     base: Any
     l2: Any
     groups: Any
+
+    def traits(self) -> Traits:
+        return Traits.around(Traits.of(self.base), padded_rows=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Hyperplanes, Info]:
         X = as_view(data.X)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,19 @@ from jaxclass.core.checks import number
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.fitting import ABSENT_LOG_ODDS
 from jaxclass.core.model import Info
-from jaxclass.core.params import LinearForm
+from jaxclass.core.params import LinearForm, with_length
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, as_view
 from jaxclass.functional import predictions
+from jaxclass.solvers import direct
 from jaxclass.solvers.lanes import as_lane
 from jaxclass.solvers.nearby import Anchor, minimize_nearby
-from jaxclass.solvers.preconditioner import is_factored
-from jaxclass.solvers.problem import ModelLoss, Problem, Solution, starting_at, suits_the_span
+from jaxclass.solvers.problem import ModelLoss, Problem, Solution, is_factored, starting_at, suits_the_span
 from jaxclass.solvers.smooth import is_unproven, minimize, settle
 
 TOLERANCE = 2e-5  # Of an estimate of the gap.
 PROVEN_TOLERANCE = 5e-4  # Of a bound on it, which is looser than the gap itself.
+_A_TILE = 25  # Lanes.
 
 
 @jax.tree_util.register_dataclass
@@ -47,6 +48,10 @@ class Hyperplanes:
 
     def linear_form(self) -> LinearForm:
         return LinearForm(self.w, self.bias, self.origin)
+
+    def with_columns(self, count: int) -> Self:
+        w = with_length(self.w, count, self.origin.ndim - 1)
+        return dataclasses.replace(self, w=w, origin=with_length(self.origin, count))
 
     def scores(self, X: Matrix) -> Float[Array, "n classes"]:
         h = predictions.linear(as_view(X) - self.origin, self.w, self.bias)
@@ -128,7 +133,7 @@ def fit_hyperplanes(
     if problem.l1 is None and not (is_factored(posed.X, problem) or suits_the_span(posed.X)):
         # The solver's measure is then a bound on the gap, which is looser than an estimate.
         problem = problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
-    elif problem.l1 is None:
+    elif problem.l1 is None and (sturdy or not direct.suits(loss, posed.X, _A_TILE)):
         guess = _or_priors(posed, data)
     return report(posed, minimize(loss, posed.X, problem, guess, sturdy))
 

@@ -26,6 +26,8 @@ class Logistic:
         return Traits(
             takes_start=True,
             sums_over_rows=True,
+            padded_rows=True,
+            padded_columns=True,
             rotation_invariant=self.l1 is None,
             elastic_net=() if self.l1 is None else ((self.l1, self.l2),),
             anchor=functools.partial(anchor_for, self) if self.l1 is None else None,

@@ -15,6 +15,7 @@ from jaxclass.core.checks import number
 from jaxclass.core.data import Data, Matrix, against_the_rest, positive_classes, require_one_label, signs
 from jaxclass.core.fitting import map_labels
 from jaxclass.core.model import Info, Traits, model, path, static, summary
+from jaxclass.core.params import with_length
 from jaxclass.core.views import as_view, multiply, total_variance
 from jaxclass.functional import losses
 from jaxclass.models.linear.any_loss import Linear
@@ -33,6 +34,11 @@ class Margins(Hyperplanes):
     """Hyperplanes with each row's multiplier, `[n]` or `[n, classes]`, which is 0 beyond the margin."""
 
     multipliers: Float[Array, "n *classes"]
+
+    def with_rows(self, count: int) -> "Margins":
+        return dataclasses.replace(
+            self, multipliers=with_length(self.multipliers, count, self.origin.ndim - 1)
+        )
 
     @property
     def margin(self) -> Float[Array, "*classes"]:
@@ -105,7 +111,14 @@ class Svm:
     tolerance: ArrayLike = PROVEN_TOLERANCE
     max_iterations: ArrayLike = 5000
 
-    traits = Traits(takes_start=True, sums_over_rows=True, rotation_invariant=True, has_margins=True)
+    traits = Traits(
+        takes_start=True,
+        sums_over_rows=True,
+        rotation_invariant=True,
+        has_margins=True,
+        padded_rows=True,
+        padded_columns=True,
+    )
 
     def fit(self, data: Data, key: Array, start: Margins | None = None) -> tuple[Margins, Info]:
         fit_two = _fit_squared if self.squared else functools.partial(_fit_hinge, hard=False)
@@ -120,7 +133,7 @@ class HardMarginSvm:
     tolerance: ArrayLike = 1e-4
     max_iterations: ArrayLike = 5000
 
-    traits = Traits(has_margins=True)
+    traits = Traits(has_margins=True, padded_rows=True, padded_columns=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Margins, Info]:
         # A row either binds the hyperplane or does not exist. This l2 only sets the solver's units.

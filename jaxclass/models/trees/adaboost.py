@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxclass.core.checks import one_of, stage_count
 from jaxclass.core.data import Data, Matrix, require_one_label
-from jaxclass.core.model import Info, Model, model, require_model, stages
+from jaxclass.core.model import Info, Model, Traits, model, require_model, stages
 from jaxclass.core.params import shares
 from jaxclass.core.stages import Count
 from jaxclass.functional.objectives import empirical_risk
@@ -66,6 +66,9 @@ class AdaBoost:
     base: Model
     rounds: Count = stages(50)
     variant: str = "discrete"
+
+    def traits(self) -> Traits:
+        return Traits.around(Traits.of(self.base), padded_rows=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Votes, Info]:
         require_one_label(data, "adaboost")

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxclass.core.data import Matrix
-from jaxclass.core.model import Model, compacted
-from jaxclass.core.params import shares
+from jaxclass.core.model import Model
+from jaxclass.core.params import compacted, shares
 from jaxclass.core.rows import on_rows
 from jaxclass.models.trees.nodes import Nodes, first_few, on_dense_rows
 

@@ -40,7 +40,7 @@ class Forest:
     base: Tree
     trees: Count = stages(100)
 
-    traits = Traits(takes_missing=True, random=True)
+    traits = Traits(takes_missing=True, random=True, padded_rows=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Trees, Info]:
         members, each, errors = with_trees(_bag, self.base, data, key, (self.trees.most,))

@@ -40,7 +40,7 @@ class Tree:
     bins: int = static(64)
     max_nodes: int | None = static(None)
 
-    traits = Traits(takes_missing=True)
+    traits = Traits(takes_missing=True, padded_rows=True)
 
     def fit(self, data: Data, key: Array) -> tuple[Nodes, Info]:
         deepest = dataclasses.replace(self, depth=self.depth.most)

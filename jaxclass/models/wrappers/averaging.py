@@ -24,7 +24,14 @@ class Averaged:
 
     def traits(self) -> Traits:
         base = Traits.of(self.base)
-        return Traits.around(base, random=True, draws_batches=base.draws_batches, only_applies=True)
+        return Traits.around(
+            base,
+            random=True,
+            draws_batches=base.draws_batches,
+            only_applies=True,
+            padded_rows=True,
+            padded_columns=True,
+        )
 
     def fit(self, data: Data, key: Array) -> tuple[Members, Info]:
         require_one_label(data, "ensemble()")

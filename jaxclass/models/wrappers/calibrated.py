@@ -41,7 +41,14 @@ class Calibrated:
     folds: int = static()
 
     def traits(self) -> Traits:
-        return Traits.around(Traits.of(self.base), random=True, inner_folds=(self.folds,), only_applies=True)
+        return Traits.around(
+            Traits.of(self.base),
+            random=True,
+            inner_folds=(self.folds,),
+            only_applies=True,
+            padded_rows=True,
+            padded_columns=True,
+        )
 
     @jax.jit
     def fit(self, data: Data, key: Array) -> tuple[Calibration, Info]:

@@ -47,6 +47,8 @@ class EachTarget:
             precomputed=base.precomputed and not self.own,
             sums_over_rows=base.sums_over_rows,
             each_label=self.base,
+            padded_rows=True,
+            padded_columns=True,
         )
 
     def _own_leaves(self) -> dict[int, Array]:

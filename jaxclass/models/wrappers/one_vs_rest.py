@@ -21,6 +21,8 @@ class OneVsRest:
             takes_start=base.takes_start,
             sums_over_rows=base.sums_over_rows,
             only_applies=True,
+            padded_rows=True,
+            padded_columns=True,
             each_label=self.base,
         )
 
