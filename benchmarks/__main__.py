@@ -1,6 +1,8 @@
 """Time workloads against their peers, check both sides' accuracy, and record the figures."""
 
 import argparse
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,23 +19,35 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 
 def time_ours(workload: Workload, processes: int) -> list[dict[str, Any]]:
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder) / f"{index}.npz" for index in range(processes)]
-        for file in files:
-            subprocess.run(
-                [sys.executable, "-m", "benchmarks.ours", workload.name, file], cwd=report.ROOT, check=True
+    """Each run has two new processes: a first, whose cache is empty, and a later one, whose cache is not."""
+
+    def in_a_new_process(cache: Path, *out: Path) -> None:
+        command = [sys.executable, "-m", "benchmarks.ours", workload.name, *out]
+        subprocess.run(command, cwd=report.ROOT, env=os.environ | {"JAXCLASS_CACHE": str(cache)}, check=True)
+
+    runs = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        in_a_new_process(folder / "filled")
+        for run in range(processes):
+            in_a_new_process(folder / f"empty{run}", folder / "first.npz")
+            in_a_new_process(shutil.copytree(folder / "filled", folder / f"later{run}"), folder / "later.npz")
+            first, later = (dict(np.load(folder / f"{state}.npz")) for state in ("first", "later"))
+            runs.append(
+                later
+                | {"first": first["opening"], "later": later["opening"], "peak_bytes": first["peak_bytes"]}
             )
-        return [dict(np.load(file)) for file in files]
+    return runs
 
 
 def compare(workload: Workload, runs: list[dict[str, Any]]) -> dict[str, Any]:
     X, y, _, _ = workload.load()
     first = runs[0]
     result: dict[str, Any] = {
-        key: float(np.median([run[key] for run in runs])) for key in ("cold", "warm", "peak_bytes", "best")
+        key: float(np.median([run[key] for run in runs])) for key in (*report.STATES, "peak_bytes", "best")
     }
     result["setting"] = workload.penalty
-    result["cold_runs"] = [float(run["cold"]) for run in runs]
+    result["first_runs"] = [float(run["first"]) for run in runs]
     result["test_error"] = None if np.isnan(first["test_error"]) else float(first["test_error"])
     gram = 4 * len(y) ** 2 if "gamma" in workload.axes else 0
     result["bound_bytes"] = 4 * size_in_bytes(X) + int(first["result_bytes"]) + gram + 10**9
@@ -46,6 +60,8 @@ def compare(workload: Workload, runs: list[dict[str, Any]]) -> dict[str, Any]:
     result |= {"gap": None, "peers": [], "everyday": None}
     if workload.name in resampling.COMPARISONS:
         return result | resampling.COMPARISONS[workload.name](task, runs) | {"best": None}
+    if workload.edits:
+        return result | tuning.after_edits(task, first)
     if workload.model is None:
         optimum = Optimum(
             workload, X, y, first["ids"], tolerance=1e-16 if workload.penalty == "l1" else 1e-12
@@ -96,7 +112,8 @@ def main() -> None:
     timings = [time_ours(workload, options.runs) for workload in chosen]
     for workload, runs in zip(chosen, timings, strict=True):
         if options.no_peers:
-            print(workload.name, *(f"cold {run['cold']:.3g} s, warm {run['warm']:.3g} s;" for run in runs))
+            for run in runs:
+                print(workload.name, *(f"{state} {run[state]:.3g} s" for state in report.STATES), sep="; ")
         else:
             print(report.record(workload.name, compare(workload, runs)), flush=True)
 

@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import json
 import multiprocessing
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -28,6 +29,7 @@ _IN_TORCH = {"dense": torch_loops.logistic, "softmax": torch_loops.logistic, "ml
 
 def _forget_the_cache() -> None:
     jax.config.update("jax_enable_compilation_cache", False)
+    os.environ["JAXCLASS_CACHE"] = ""
 
 
 def afresh(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Time jaxclass in this fresh process: `python -m benchmarks.ours NAME RESULT.npz`."""
+"""Time jaxclass in this fresh process: `python -m benchmarks.ours NAME [RESULT.npz]`.
+
+With no file to write, it only fills the program cache, from other data of the workload's size.
+"""
 
 import resource
 import sys
@@ -11,6 +14,7 @@ import jax
 import numpy as np
 
 import jaxclass as jc
+from benchmarks import edits
 from benchmarks.workloads import FOLDS, WORKLOADS, Workload
 
 
@@ -25,23 +29,43 @@ def size_in_bytes(X: Any) -> int:
     return sum(part.nbytes for part in ((X.data, X.indices, X.indptr) if hasattr(X, "indptr") else (X,)))
 
 
-def main(name: str, out: str) -> None:
+def main(name: str, out: str | None = None) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     workload = WORKLOADS[name]
-    warnings.simplefilter("error" if workload.permutations else "ignore", jc.FitWarning)
+    warnings.simplefilter("error" if workload.permutations and out else "ignore", jc.FitWarning)
     dataset = workload.load()
 
-    def timed() -> tuple[float, Any]:
+    def timed(X: Any, y: np.ndarray) -> tuple[float, Any]:
+        if workload.edits:
+            return edits.run(workload, X, y)
         begun = time.perf_counter()
-        result = workload.run(dataset.X, dataset.y)
+        result = workload.run(X, y)
         return time.perf_counter() - begun, result
 
-    cold = timed()[0]
+    X, y, _, _ = dataset
+    if out is None:
+        rows = np.random.default_rng(0).integers(len(y), size=len(y))
+        timed(X[rows], y[rows])
+        return
+    opening, _ = timed(X, y)
     peak = peak_bytes()
-    warm, result = timed()
+    warm, result = timed(X, y)
     if warm < 1:
-        warm = np.median([timed()[0] for _ in range(5)])
-    np.savez(out, cold=cold, warm=warm, peak_bytes=peak, **_findings(workload, dataset, result))
+        warm = np.median([timed(X, y)[0] for _ in range(5)])
+    findings = (
+        _edits_findings(workload, dataset, result) if workload.edits else _findings(workload, dataset, result)
+    )
+    np.savez(out, opening=opening, warm=warm, peak_bytes=peak, **findings)
+
+
+def _edits_findings(workload: Workload, dataset: jc.datasets.Dataset, results: list[Any]) -> dict[str, Any]:
+    found = _findings(workload, dataset, workload.run(dataset.X, dataset.y))
+    for number, (edit, cv) in enumerate(
+        zip(edits.edits(workload, dataset.X, dataset.y), results, strict=True)
+    ):
+        found[f"w{number}"], found[f"b{number}"] = edit.workload.hyperplanes(cv)
+        found[f"ids{number}"] = cv.folds.ids[0]
+    return found | {"converged": all(cv.converged.all() for cv in results)}
 
 
 def _findings(workload: Workload, dataset: jc.datasets.Dataset, cv: Any) -> dict[str, Any]:

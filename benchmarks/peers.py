@@ -181,9 +181,9 @@ def grid_search(task: Task, folds: int, jobs: int, **settings: Any) -> tuple[flo
 
     with warnings.catch_warnings(action="ignore"):
         begun = time.perf_counter()
-        GridSearchCV(pipeline, {"last__C": C}, cv=splits, scoring=score, refit=False, n_jobs=jobs).fit(
-            task.X, task.y
-        )
+        GridSearchCV(
+            pipeline, {"last__C": C}, cv=splits, scoring=score, refit=bool(task.workload.edits), n_jobs=jobs
+        ).fit(task.X, task.y)
         seconds = (time.perf_counter() - begun) * FOLDS / folds
     w, b = (np.array([fit[part] for fit in fits]) for part in (0, 1))
     return seconds, *(part.reshape(len(part) // folds, folds, *part.shape[1:]) for part in (w, b))  # pyright: ignore[reportReturnType]

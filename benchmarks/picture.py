@@ -10,12 +10,15 @@ from benchmarks import report
 
 
 def speed_ups(results: dict[str, Any]) -> Figure:
-    names = sorted(results, key=lambda name: report.fastest(results[name]) / results[name]["cold"])
+    names = sorted(results, key=lambda name: report.fastest(results[name]) / results[name]["first"])
     figure = Figure((6.4, 4.4), layout="constrained")
     ax = figure.subplots()
-    for shift, kind, label in ((0.2, "cold", "first call, with compiling"), (-0.2, "warm", "later calls")):
-        ratios = np.array([report.fastest(results[name]) / results[name][kind] for name in names])
-        ax.barh(np.arange(len(names)) + shift, ratios - 1, 0.4, left=1, label=label)
+    labels = "first call, with compiling", "a later process", "a second call"
+    for shift, state, label in zip((0.27, 0, -0.27), report.STATES, labels, strict=True):
+        ratios = np.array(
+            [report.fastest(results[name]) / results[name].get(state, np.nan) for name in names]
+        )
+        ax.barh(np.arange(len(names)) + shift, ratios - 1, 0.27, left=1, label=label)
     ax.axvline(1, color="black", linewidth=1)
     ax.set(xscale="log", xlabel="times as fast as the fastest tuned peer; left of 1, the peer wins")
     ax.set_yticks(range(len(names)), names)

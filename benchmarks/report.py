@@ -12,6 +12,7 @@ import jax
 from benchmarks.tuning import CORES
 
 ROOT = Path(__file__).parent.parent
+STATES = ("first", "later", "warm")
 
 
 def machine() -> dict[str, str]:
@@ -55,8 +56,8 @@ def fastest(result: dict[str, Any]) -> float:
 
 
 def _speed(name: str, r: dict[str, Any]) -> list[str]:
-    times = [f"{seconds:.3g} s" for seconds in (r["cold"], r["warm"], fastest(r))]
-    ratios = [f"{fastest(r) / r[kind]:.3g}x" for kind in ("cold", "warm")]
+    times = [f"{r[state]:.3g} s" if state in r else "-" for state in STATES] + [f"{fastest(r):.3g} s"]
+    ratios = [f"{fastest(r) / r[state]:.3g}x" if state in r else "-" for state in STATES]
     memory = f"{r['peak_bytes'] / 1e9:.2f} ({r['bound_bytes'] / 1e9:.2f}) GB"
     return [f"`{name}`", *times, *ratios, "-" if r["gap"] is None else f"{r['gap']:.0e}", memory]
 
@@ -73,7 +74,7 @@ def table(header: str, rows: list[list[str]]) -> list[str]:
 
 def tables(results: dict[str, Any]) -> str:
     speed = table(
-        "Workload|Cold|Warm|Fastest peer|Speed-up, cold|Speed-up, warm|Worst gap|Peak memory (bound)",
+        "Workload|First|Later|Warm|Fastest peer|Speed-up: first|later|warm|Worst gap|Peak memory (bound)",
         [_speed(*item) for item in results.items()],
     )
     others = table(

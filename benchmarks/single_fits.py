@@ -1,5 +1,6 @@
 """One fit of each tree model to MNIST, beside scikit-learn's: `python -m benchmarks.single_fits`."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,7 @@ def timed(fit: Callable[..., Any], *arguments: Any) -> tuple[str, Any]:
 
 def main() -> None:
     jax.config.update("jax_enable_compilation_cache", False)
+    os.environ["JAXCLASS_CACHE"] = ""
     pairs = {
         "`tree(depth=12)`": (jc.tree(depth=12), DecisionTreeClassifier(max_depth=12, random_state=0)),
         "`adaboost(rounds=200)`": (jc.adaboost(200), AdaBoostClassifier(n_estimators=200, random_state=0)),

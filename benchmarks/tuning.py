@@ -9,6 +9,7 @@ from typing import Any
 import joblib
 import numpy as np
 
+from benchmarks.edits import edits
 from benchmarks.optimum import Optimum
 from benchmarks.peers import Task, fit_path, grid_search
 from benchmarks.workloads import FOLDS
@@ -90,6 +91,24 @@ def search_peers(task: Task, optimum: Optimum) -> list[dict[str, Any]]:
         spread = attempt(best["tolerance"], CORES)
         results.append(best | spread | {"gap": best["gap"]} if spread["seconds"] < best["seconds"] else best)
     return results
+
+
+def after_edits(task: Task, run: dict[str, Any]) -> dict[str, Any]:
+    """Our worst gap on any edit, and GridSearchCV's time for all, as it was tuned on the original."""
+    tasks = [
+        Task(*edit, run[f"ids{number}"]) for number, edit in enumerate(edits(task.workload, task.X, task.y))
+    ]
+    gaps = [
+        Optimum(*each, 1e-12).gap(run[f"w{number}"], run[f"b{number}"]) for number, each in enumerate(tasks)
+    ]
+    if not max(gaps) <= task.workload.required_gap:
+        raise SystemExit(f"edits: jaxclass did not reach the optimum; its gap is {max(gaps):.1e}")
+    peers = []
+    for solver, peer in zip(task.workload.peers, search_peers(task, Optimum(*task, 1e-12)), strict=True):
+        settings = {"solver": solver, "tol": peer["tolerance"], "max_iter": 10_000}
+        seconds = sum(grid_search(each, FOLDS, peer["processes"], **settings)[0] for each in tasks)
+        peers.append(peer | {"seconds": seconds})
+    return {"gap": max(gaps), "peers": peers}
 
 
 def everyday(task: Task, optimum: Optimum) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Workload:
     counted: bool = False  # The axis is no penalty, but a count from 1 to `values`.
     folds: int | str = FOLDS
     permutations: int = 0  # Of a nested cross-validation.
+    edits: int = 0  # Calls that follow the job and are timed in its place.
 
     @property
     def strengths(self) -> np.ndarray:
@@ -103,6 +104,9 @@ WORKLOADS = {
         Workload("softmax", _partial(public, "mnist"), 10, {"lbfgs": 1e-5, "newton-cg": 1e-5}),
         Workload("custom", _partial(eights, 20_000), 20, {"optax": 5e-5}, loss=focal),
         Workload("small", breast_cancer, 20, {"newton-cholesky": 2e-4, "lbfgs": 1e-5}, standardized=True),
+        Workload(
+            "edits", breast_cancer, 20, {"newton-cholesky": 2e-4, "lbfgs": 1e-5}, standardized=True, edits=20
+        ),
         Workload(
             "sparse",
             _partial(public, "rcv1"),

@@ -22,6 +22,7 @@ def test_generated_data_has_the_workloads_shape(name, shape, labels):
     assert (X.shape, len(y), len(np.unique(y))) == (shape, shape[0], labels)
 
 
+@pytest.mark.slow
 def test_without_the_files_it_generates_data_and_says_so(monkeypatch, tmp_path):
     monkeypatch.setenv("JAXCLASS_DATA", str(tmp_path))
     monkeypatch.setattr(generated, "load", lambda name: generated.pixels(400, 20))

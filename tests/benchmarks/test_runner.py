@@ -26,6 +26,7 @@ def test_the_gap_agrees_with_newtons_method_and_catches_a_poor_fit():
 
 
 @pytest.mark.parametrize(("peer", "loss"), [("newton-cholesky", None), ("newton-cg", None), ("optax", focal)])
+@pytest.mark.slow
 def test_peers_solve_the_same_problem(peer, loss):
     workload = Workload("toy", None, 2, loss=loss)
     fits = fit_path(peer, Task(workload, X, Y, IDS), 0, 1e-6, np.inf)
@@ -44,21 +45,32 @@ def test_figures_reach_the_json_file_and_the_page(tmp_path):
     page.write_text("before\n<!-- results -->\nstale\n<!-- results -->\nafter\n")
     peer = {"peer": "slow", "tolerance": 1e-4, "processes": 1, "seconds": 30, "gap": 1e-5, "passed": True}
     peers = [peer, peer | {"peer": "sloppy", "seconds": 1, "gap": 1e-2, "passed": False}]
-    result = {"cold": 2, "warm": 1, "gap": 1e-6, "peak_bytes": 1e9, "bound_bytes": 2e9, "peers": peers}
+    result = {
+        "first": 2,
+        "later": 1.5,
+        "warm": 1,
+        "gap": 1e-6,
+        "peak_bytes": 1e9,
+        "bound_bytes": 2e9,
+        "peers": peers,
+    }
     for name in ("one", "two"):
         report.record(name, result | {"everyday": None, "test_error": None}, tmp_path)
     assert list(json.loads(next(tmp_path.rglob("*.json")).read_text())) == ["one", "two"]
     text = page.read_text()
-    assert "| `two` | 2 s | 1 s | 30 s | 15x | 30x |" in text
+    assert "| `two` | 2 s | 1.5 s | 1 s | 30 s | 15x | 20x | 30x |" in text
     assert (text[:6], text[-6:], "stale" in text) == ("before", "after\n", False)
 
 
 def test_the_pictures_bars_end_at_the_speed_ups():
     peers = [{"seconds": 6, "passed": True}, {"seconds": 1, "passed": False}]
-    results = {"win": {"cold": 2, "warm": 1, "peers": peers}, "loss": {"cold": 12, "warm": 3, "peers": peers}}
+    results = {
+        "win": {"first": 2, "later": 1.5, "warm": 1, "peers": peers},
+        "loss": {"first": 12, "later": 4, "warm": 3, "peers": peers},
+    }
     (ax,) = picture.speed_ups(results).axes
     assert [label.get_text() for label in ax.get_yticklabels()] == ["loss", "win"]
-    assert [bar.get_x() + bar.get_width() for bar in ax.patches] == [0.5, 3, 2, 6]
+    assert [bar.get_x() + bar.get_width() for bar in ax.patches] == [0.5, 3, 1.5, 4, 2, 6]
 
 
 def test_a_profile_counts_overlapping_spans_once():
