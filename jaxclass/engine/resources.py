@@ -4,12 +4,15 @@ import dataclasses
 import functools
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.folds import Folds
@@ -18,6 +21,7 @@ from jaxclass.core.views import is_sparse
 from jaxclass.engine.cache import HostProgram, Program, Request, is_streamed
 
 _ENOUGH_FOR_A_CPU = 512 * 2**20  # Larger tiles are no faster there.
+_SMALL_FOR_LAPACK = 256
 _NO_LIMIT = 2**62  # Version 1 of the control groups writes a larger number where there is none.
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _MOUNT = Path("/sys/fs/cgroup")
@@ -82,12 +86,13 @@ class Placement:
         if is_streamed(shared):
             return Call(functools.partial(program, shared, *own, **static), 0)
         compiled = self.request(program, shared, *own, **static).suited_to(model).compile()
-        return Call(functools.partial(compiled, shared, *self.pack([own])), compiled.bytes)
+        return Call(functools.partial(compiled, shared, *self.pack([own])), compiled.bytes, compiled)
 
 
 class Call(NamedTuple):
     run: Callable[[], Any]
     bytes: int
+    program: Program | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,6 +182,42 @@ def most_at_once(program: Program) -> int:
         return 1
     usable_threads = _visible_cores() - _needs_a_spare_thread(program)
     return max(min(cores(), usable_threads), 1)
+
+
+class _OneBlasThread:
+    """A context for any number of threads at once. The last to leave restores the setting."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._limit: Any = None
+
+    @functools.cached_property
+    def _libraries(self) -> ThreadpoolController:
+        """Finding them takes milliseconds. JAX's LAPACK is loaded by the time a program calls it."""
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+            self._inside += 1
+
+    def __exit__(self, *problem: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
+
+
+def blas_threads_for(program: Program | None, X: Matrix) -> AbstractContextManager[None]:
+    """On small matrices, LAPACK's own threads would only spin against XLA's."""
+    if program is None or not program.calls_lapack:
+        return nullcontext()
+    return _ONE_BLAS_THREAD if min(X.shape) <= _SMALL_FOR_LAPACK else nullcontext()
 
 
 def require_threads(program: Program, devices: int) -> None:
