@@ -12,7 +12,7 @@ Impurity = Callable[[np.ndarray], np.ndarray]
 
 _LEAST_GAIN = 1e-11  # Of the impurity. A gain is a difference of impurities, so a smaller has few digits.
 _SAME_SHARES = 1e-4  # A cut is as good as useless if it moves no class's odds by more than this share.
-_BIN_ROUNDING = 2e-4  # Of a value's place among the bins, which the tree works out in float32.
+_BIN_ROUNDING = 2e-4  # Of a value's place among the bins, as the tree's weights are rounded.
 _LEAF_ROUNDING = 1e-6  # Of `min_leaf`, and of the weights that it is compared with.
 _CHANCE_TIES = 0.01  # The share of a column's distinct values that may meet by chance as they are stored.
 
@@ -40,13 +40,15 @@ def _values_to_bin(given: np.ndarray, stored: np.ndarray) -> np.ndarray:
     return stored if kept > 1 - _CHANCE_TIES else given
 
 
-def _bin_numbers(x: np.ndarray, bins: int) -> np.ndarray:
+def _bin_numbers(x: np.ndarray, weight: np.ndarray, bins: int | None) -> np.ndarray:
     """Each value's bin, or NaN if it is missing. Two bins whose border rounding could move count as one."""
     present = ~np.isnan(x)
     distinct, rank = np.unique(x[present], return_inverse=True)
     numbers = np.arange(len(distinct))
-    if len(distinct) > bins:
-        share = numbers / numbers[-1]
+    if bins is not None and len(distinct) > bins:
+        weights = np.bincount(rank, weight[present])
+        below = np.append(0, np.cumsum(weights[1:] + weights[:-1]))
+        share = (numbers / numbers[-1] + below / below[-1]) / 2
         place = (1 - np.sqrt(1 - share) + np.sqrt(share)) * (bins - 1) / 2
         borders = np.ceil(place[:-1] + _BIN_ROUNDING) < np.ceil(place[1:] - _BIN_ROUNDING)
         borders[0] = True  # The lowest value has a bin to itself.
@@ -97,7 +99,9 @@ def shortfall(fitted: jc.Classifier, X: np.ndarray, y: np.ndarray, weight: np.nd
     by_class = ((np.asarray(y)[:, None] == fitted.classes) * weight[:, None])[live]
     least = float(np.asarray(tree.min_leaf)) * weight.sum()
     stored = (X - nodes.origin).astype(nodes.threshold.dtype)
-    binned = np.column_stack([_bin_numbers(x, tree.bins) for x in map(_values_to_bin, X.T, stored.T)])
+    binned = np.column_stack(
+        [_bin_numbers(x, weight[live], tree.bins) for x in map(_values_to_bin, X.T, stored.T)]
+    )
 
     def goes_right(node: int, rows: np.ndarray) -> np.ndarray:
         used = nodes.coefficient[node] != 0

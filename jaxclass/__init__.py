@@ -42,6 +42,7 @@ from jaxclass.models.linear.logistic import logistic
 from jaxclass.models.linear.svm import hard_margin_svm, svm
 from jaxclass.models.trees.adaboost import adaboost
 from jaxclass.models.trees.forest import forest
+from jaxclass.models.trees.gradient_boosting import gradient_boosting
 from jaxclass.models.trees.tree import tree
 from jaxclass.models.wrappers.averaging import ensemble
 from jaxclass.models.wrappers.calibrated import calibrated
@@ -106,6 +107,7 @@ __all__ = [
     "fit",
     "forest",
     "fourier",
+    "gradient_boosting",
     "grid",
     "hard_margin_svm",
     "images",

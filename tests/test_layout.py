@@ -16,6 +16,7 @@ ROOT = Path(jaxclass.__file__).parent
 ROWS = [
     {"core"},
     {"functional"},
+    {"native"},
     {"solvers"},
     {"features", "models", "nets"},
     {"engine"},

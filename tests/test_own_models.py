@@ -147,7 +147,10 @@ def test_a_wrapper_composes_traits_and_short_forms_still_count():
             return self.base.apply(params, X)
 
     around_forest = jc.Traits.of(Wrapper(jc.forest()))
-    assert around_forest == jc.Traits(takes_missing=True, random=True, counts_rows=True)
+    assert around_forest == jc.Traits(
+        takes_missing=True, random=True, counts_rows=True, bulky=True, tiling=around_forest.tiling
+    )
+    assert around_forest.tiling(jc.data(X, Y)) == jc.Tiling(1, whole_fits=True)
     assert jc.Traits.of(Wrapper(jc.logistic())) == jc.Traits(takes_start=True, counts_rows=True)
     wish = jc.Traits.of(Wrapper(jc.each_target(jc.kernel_svm()))).tiling(jc.data(X, np.c_[Y, 1 - Y]))
     assert wish == jc.Tiling(lanes=15, shared_bytes=4 * len(Y) ** 2)
@@ -183,7 +186,7 @@ def test_stages_stand_for_their_count_in_arithmetic():
     def sums(tree):
         return jnp.arange(4) < tree.depth, 10 - tree.depth, jnp.minimum(tree.depth, 9), tree.depth.most
 
-    lanes = dataclasses.replace(jc.tree(), depth=np.array([1, 3]), min_leaf=np.zeros(2))
+    lanes = dataclasses.replace(jc.tree(), depth=np.array([1, 3]), min_leaf=np.zeros(2), features=np.ones(2))
     below, rest, count, most = jax.vmap(sums)(lanes)
     assert below.sum(1).tolist() == count.tolist() == [1, 3]
     assert (rest.tolist(), most.tolist()) == ([9, 7], [3, 3])

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 
 import jaxclass as jc
-from tests.support import NearestMean, SmallNet, Threshold, bars, blobs, counts, focal, scaled_logistic
+from tests.support import NearestMean, SmallNet, Threshold, bars, blobs, counts, focal, messy, scaled_logistic
 
 
 @pytest.mark.parametrize(
@@ -69,11 +69,23 @@ def test_other_solvers_keep_the_laws(model, rows):
         (jc.adaboost(10, 2), 3),
         pytest.param(jc.adaboost(10, variant="real"), 2, marks=pytest.mark.slow),
         pytest.param(jc.adaboost(4, base=NearestMean()), 2, marks=pytest.mark.slow),
+        (jc.gradient_boosting(10, depth=3, l2=1e-3, min_leaf=0.03, bins=16), 3),
+        pytest.param(
+            jc.gradient_boosting(10, rows=0.7, loss=jc.losses.exponential), 2, marks=pytest.mark.slow
+        ),
     ],
-    ids=["tree", "oblique", "forest", "discrete", "real", "base"],
+    ids=["tree", "oblique", "forest", "discrete", "real", "base", "gradient", "own loss"],
 )
 def test_trees_and_ensembles_keep_the_laws(model, classes):
     jc.testing.check_model(model, *blobs(classes=classes))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [jc.tree(3), jc.gradient_boosting(3, depth=2)], ids=["tree", "gradient"])
+def test_they_do_so_on_categories_in_the_wide_form(model, monkeypatch):
+    monkeypatch.setenv("JAXCLASS_NATIVE", "0")
+    frame, y = messy()
+    jc.testing.check_model(model, frame.drop(columns="day"), y)
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,11 @@ from jaxclass.models.linear.logistic import logistic
 from jaxclass.models.linear.svm import svm
 from jaxclass.models.trees.adaboost import adaboost
 from jaxclass.models.trees.forest import forest
+from jaxclass.models.trees.gradient_boosting import gradient_boosting
 from jaxclass.models.trees.tree import tree
 from jaxclass.models.wrappers.calibrated import calibrated
 
-NAMES = ("logistic", "lasso", "svm", "kernel_svm", "tree", "forest", "adaboost", "mlp")
+NAMES = ("logistic", "lasso", "svm", "kernel_svm", "tree", "forest", "adaboost", "gradient_boosting", "mlp")
 _CALIBRATION_FOLDS = 3  # Each is one more fit, and Platt (1999) uses three.
 
 
@@ -38,6 +39,7 @@ def default_grid(name: str, variance: float, scaled: bool) -> Grid:
         "tree": (tree, {"depth": range(1, 17)}),
         "forest": (forest, {"trees": [100]}),
         "adaboost": (adaboost, {"rounds": range(10, 301, 10)}),
+        "gradient_boosting": (gradient_boosting, {"depth": [3, 6], "rounds": range(10, 301, 10)}),
         "mlp": (_mlp, {"learning_rate": [1e-3, 1e-2], "epochs": [2, 5, 10, 20, 50]}),
     }
     make, axes = choices[name]
@@ -46,7 +48,7 @@ def default_grid(name: str, variance: float, scaled: bool) -> Grid:
         classifier = make(**settings)
         if make in (svm, kernel_svm, adaboost):  # Their scores are margins, not log-odds.
             classifier = calibrated(classifier, folds=_CALIBRATION_FOLDS)
-        plain = not scaled or make in (tree, forest, adaboost)
+        plain = not scaled or make in (tree, forest, adaboost, gradient_boosting)
         return classifier if plain else chain(standardize(), classifier)
 
     model.__name__ = name

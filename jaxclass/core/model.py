@@ -102,6 +102,8 @@ class Traits:
         random: It draws rows or numbers, so a fold need not equal a fit on that fold's rows.
         counts_rows: A row of weight k is not k copies.
         tiling: A function of the Data that gives a `Tiling`.
+        bulky: Its parameters are large beside the time that a fit takes. New rows are scored in few calls,
+            and if a search's parameters would not all fit in memory, not even the winner's are kept.
         draws_batches: It only takes rows of X and casts them itself, so X may stay uint8, or on disk.
         seeds: The settings that change which batches it draws. Fits that differ in them share no tile.
         precomputed: Its first step learns nothing and is costly, so it is applied once for all fits.
@@ -122,6 +124,8 @@ class Traits:
             lack only a few rows, or None.
         leave_one_out: A function of the Data that gives the parameters, the Info, and roughly each row's
             scores from a fit without it.
+        with_categories: A function of how many neighbouring features each column of a DataFrame became:
+            1 for a number, or else the indicators of its categories. It gives the model that knows so.
     """
 
     takes_missing: bool = False
@@ -129,6 +133,7 @@ class Traits:
     random: bool = False
     counts_rows: bool = False
     tiling: Callable[[Data], Tiling] | None = None
+    bulky: bool = False
     draws_batches: bool = False
     seeds: tuple[ArrayLike, ...] = ()
     precomputed: bool = False
@@ -145,6 +150,7 @@ class Traits:
     each_label: Model | None = None
     anchor: Callable[[Data, int], Any] | None = None
     leave_one_out: Callable[[Data], tuple[Params, Info, Array]] | None = None
+    with_categories: Callable[[tuple[int, ...]], Model] | None = None
 
     def tiles_for(self, data: Data) -> Tiling | None:
         if self.tiling is None:
@@ -189,6 +195,7 @@ class Traits:
             padded_columns=all(each.padded_columns for each in every),
             reads_every_digit=any(each.reads_every_digit for each in every),
             tiling=functools.partial(_joint_tiling, tilings) if tilings else None,
+            bulky=any(each.bulky for each in every) and not any(each.draws_batches for each in every),
             seeds=sum((each.seeds for each in every), ()),
             elastic_net=sum((each.elastic_net for each in every), ()),
             inner_folds=sum((each.inner_folds for each in every), ()),
@@ -231,6 +238,21 @@ def stages(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"role": "stages"})
 
 
+def number_or_name(default: Any, numbers: dict[str | None, float]) -> Any:
+    """Mark a traced field that may also hold a name or None. Once traced, those are these numbers."""
+    return dataclasses.field(default=default, metadata={"role": "named", "numbers": numbers})
+
+
+def _as_number(value: Any, numbers: dict[str | None, float]) -> Any:
+    return numbers[value] if value is None or isinstance(value, str) else value
+
+
+def _as_name(value: Any, numbers: dict[str | None, float]) -> Any:
+    if type(value) is not float:
+        return value
+    return next((name for name, number in numbers.items() if number == value), value)
+
+
 def _marked(tree: object, role: str) -> list[str]:
     fields = dataclasses.fields(tree) if dataclasses.is_dataclass(tree) else ()
     return [field.name for field in fields if field.metadata.get("role") == role]
@@ -242,7 +264,8 @@ def _static_names(instance: Any) -> tuple[str, ...]:
         vars(instance)["_static_names"] = tuple(
             field.name
             for field in dataclasses.fields(instance)
-            if field.metadata.get("role") == "static" or cannot_be_traced(getattr(instance, field.name))
+            if field.metadata.get("role") == "static"
+            or (field.metadata.get("role") != "named" and cannot_be_traced(getattr(instance, field.name)))
         )
     return instance._static_names
 
@@ -289,17 +312,26 @@ def model(cls: type[T]) -> type[T]:
     >>> jax.tree.leaves(Prior(smoothing=0.5))
     [0.5]
     """
-    frozen: Any = dataclasses.dataclass(frozen=True)(cls)
-    names = [field.name for field in dataclasses.fields(frozen)]
+    frozen: Any = hyperparameters(cls)
     counts = _marked(frozen, "stages")
-    if "traits" in names:
+    if any(field.name == "traits" for field in dataclasses.fields(frozen)):
         raise TypeError(f"{cls.__name__}.traits must be a class attribute or a method; drop its annotation")
     for name in ("fit", "apply"):
         method = getattr(frozen, name, None)
         if not callable(method):
             raise TypeError(f"{cls.__name__} has no `{name}` method; a Model needs `fit` and `apply`")
         setattr(frozen, name, following_users_code(_with_stages(method, counts) if counts else method))
+    return frozen
 
+
+@dataclass_transform(frozen_default=True)
+def hyperparameters(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass that is a pytree, with fields as in `model`."""
+    frozen: Any = dataclasses.dataclass(frozen=True)(cls)
+    fields = dataclasses.fields(frozen)
+    names = [field.name for field in fields]
+    named = {field.name: field.metadata["numbers"] for field in fields if "numbers" in field.metadata}
+    counts = _marked(frozen, "stages")
     if counts:
         frozen.__init__ = _checking_counts(frozen.__init__, counts)
 
@@ -307,6 +339,7 @@ def model(cls: type[T]) -> type[T]:
         fixed = _static_names(instance)
         traced = {name: getattr(instance, name) for name in names if name not in fixed}
         traced |= {name: as_stages(traced[name]) for name in counts if traced.get(name) is not None}
+        traced |= {name: _as_number(traced[name], numbers) for name, numbers in named.items()}
         children = [(jax.tree_util.GetAttrKey(name), value) for name, value in traced.items()]
         return children, tuple((name, getattr(instance, name)) for name in fixed)
 
@@ -315,6 +348,7 @@ def model(cls: type[T]) -> type[T]:
         static_names = tuple(values)
         values.update(zip([name for name in names if name not in values], children, strict=True))
         values |= {name: as_field(values[name]) for name in counts}
+        values |= {name: _as_name(values[name], numbers) for name, numbers in named.items()}
         instance = object.__new__(frozen)
         vars(instance).update(values, _static_names=static_names)
         return instance

@@ -52,6 +52,14 @@ def compacted(params: Params) -> Params:
     return _through("compact", params)
 
 
+def trimmed(params: Params) -> Params:
+    """By the parts' method `trimmed`: for many lanes at once, with less room that none of them uses.
+
+    That room is zeros, so lanes that differ in it can be filled up again to one shape.
+    """
+    return _through("trimmed", params)
+
+
 def resized(params: Params, rows: int | None, columns: int | None) -> Params:
     """For an X that is cut or padded to this size, by the parts' methods `with_rows` and `with_columns`."""
     params = params if rows is None else _through("with_rows", params, rows)

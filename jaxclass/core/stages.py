@@ -81,6 +81,8 @@ def require_stages(field: str, value: Count) -> Stages:
 
 
 def _largest(count: object) -> int:
+    if type(count) is int:  # A large grid asks thousands of times.
+        return max(count, 0)
     if isinstance(count, Tracer) or not isinstance(count, int | float | np.number | np.ndarray | Array):
         return 0
     counts = np.asarray(count)

@@ -13,6 +13,11 @@ from jaxclass.datasets.readers import read_cifar, read_idx, read_libsvm
 
 __all__ = ["Dataset", "load"]
 
+_ADULT = (
+    "age workclass fnlwgt education education-num marital-status occupation relationship race sex "
+    "capital-gain capital-loss hours-per-week native-country income"
+)
+
 
 class Dataset(NamedTuple):
     """Training rows, and the official test rows of a set that has them."""
@@ -50,6 +55,16 @@ def _newsgroups(path: Path) -> Dataset:
                 posts[part.rpartition("-")[2]].append((file.read().decode("latin-1"), group))
     (X, y), (X_test, y_test) = (zip(*part, strict=True) for part in posts.values())
     return Dataset(list(X), np.array(y), list(X_test), np.array(y_test))
+
+
+def _adult(training: Path, testing: Path) -> Dataset:
+    import pandas
+
+    def read(path: Path) -> tuple[Any, np.ndarray]:
+        X = pandas.read_csv(path, names=_ADULT.split(), skipinitialspace=True, na_values="?", comment="|")
+        return X, X.pop("income").str.rstrip(".").to_numpy(str)
+
+    return Dataset(*read(training), *read(testing))
 
 
 def _spambase(path: Path) -> Dataset:
@@ -95,6 +110,7 @@ _SETS: dict[str, tuple[Callable[..., Dataset], list[str]]] = {
         [f"text/rcv1/rcv1_sample_topics_{part}.svm.bz2" for part in ("train", "test")],
     ),
     "newsgroups": (_newsgroups, ["text/20news-bydate.tar.gz"]),
+    "adult": (_adult, ["tabular/adult/adult.data", "tabular/adult/adult.test"]),
     "letter": (_letter, ["tabular/letter-recognition.data"]),
     "spambase": (_spambase, ["tabular/spambase/spambase.data"]),
     "golub": (

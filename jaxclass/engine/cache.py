@@ -8,6 +8,7 @@ spelling, so a program that holds some is traced, and named by its text.
 import collections
 import dataclasses
 import functools
+import os
 import pickle
 import re
 import sys
@@ -27,6 +28,7 @@ from jaxclass.core import user_code
 from jaxclass.core.model import Model, Traits, all_models
 from jaxclass.core.rows import Streamed
 from jaxclass.engine import cache_files
+from jaxclass.native import library
 
 T = TypeVar("T")
 
@@ -59,6 +61,7 @@ class Program:
 
     forms: Any
     calls_lapack: bool
+    calls_kernels: bool
     compiled_at: float
     executable: Future[Executable]
 
@@ -67,6 +70,8 @@ class Program:
         return self.executable.result().bytes
 
     def __call__(self, *args: Any) -> Any:
+        if self.calls_kernels:
+            library.get_ready()
         results = self.executable.result().run(*jax.tree.leaves(args))
         return jax.tree.unflatten(self._structure, results)
 
@@ -148,6 +153,7 @@ class _Entry(NamedTuple):
 
     forms: Any
     calls_lapack: bool
+    calls_kernels: bool
     working_bytes: int = 0
     serialized: tuple[Any, ...] = ()
 
@@ -193,7 +199,7 @@ class Request:
             structure,
             tuple(map(_leaf_key, leaves)),
             tuple(options.items()),
-            tuple(settings[name] for name in _SETTINGS),
+            (*(settings[name] for name in _SETTINGS), os.environ.get("JAXCLASS_NATIVE") == "0"),
             user_code.version.value,
         )
 
@@ -238,11 +244,11 @@ class Request:
             program = _loaded(name, forms)
             if program:
                 return program
-        entry = _Entry(forms if spelled else None, "lapack_" in text)
+        entry = _Entry(forms if spelled else None, "lapack_" in text, "@jaxclass_" in text)
         pool = ThreadPoolExecutor(1)
         executable = pool.submit(_compile_and_store, lowered, name, entry)
         pool.shutdown(wait=False)
-        return Program(forms, entry.calls_lapack, time.monotonic(), executable)
+        return Program(forms, entry.calls_lapack, entry.calls_kernels, time.monotonic(), executable)
 
     def _holds_only_code(self, jaxpr: Any, text: str) -> bool:
         """An array that the user's code closes over may be their data, and a callback is an address."""
@@ -300,7 +306,7 @@ def _write(name: str, value: Callable[[], object]) -> None:
 
 def _loaded(name: str, forms: Any) -> Program | None:
     entry: _Entry | None = _read(name)
-    if not entry:
+    if not entry or (entry.calls_kernels and not library.get_ready()):
         return None
     if entry.calls_lapack:
         _set_up_lapack()
@@ -312,7 +318,9 @@ def _loaded(name: str, forms: Any) -> Program | None:
         return None
     executable = Future[Executable]()
     executable.set_result(Executable(run, entry.working_bytes))
-    return Program(entry.forms if forms is None else forms, entry.calls_lapack, -np.inf, executable)
+    return Program(
+        entry.forms if forms is None else forms, entry.calls_lapack, entry.calls_kernels, -np.inf, executable
+    )
 
 
 @functools.cache

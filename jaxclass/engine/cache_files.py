@@ -124,9 +124,10 @@ def _processor() -> tuple[Any, ...]:
 
 
 def _source_digest() -> str | None:
-    """None where the package is installed without its source files."""
+    """None where the package is installed without its source files. The kernels' own files count too."""
     source = b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("[a-z_]*.py")))
-    return hashlib.sha256(source).hexdigest() if source else None
+    kernels = b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("native/[a-z_]*.*")))
+    return hashlib.sha256(source + kernels).hexdigest() if source else None
 
 
 _SOURCE = _source_digest()  # As it was imported.

@@ -14,6 +14,7 @@ from jaxclass.core.model import Model, is_model, leaf_roles, require_model
 
 MAX_CANDIDATES = 100_000
 _ANY_COUNT = 2**31 - 1  # The largest int32, so that counts of stages tell no families apart.
+_COUNTS = ("stages", "inner stages")
 
 Role = Literal["constant", "run", "path"]
 
@@ -199,12 +200,12 @@ def families(models: Sequence[Model]) -> list[Family]:
 
 
 def _with_room(model: Model, counts: Sequence[ArrayLike]) -> Hashable:
-    """The structure of `model`, with room for these counts in its outermost `stages` leaves."""
+    """The structure of `model`, with room for these counts in its `stages` leaves."""
     leaves, structure = jax.tree.flatten(model)
     roles = leaf_roles(model)
-    if "stages" not in roles:
+    if not any(role in _COUNTS for role in roles):
         return structure
-    leaves = [new if role == "stages" else old for old, new, role in zip(leaves, counts, roles, strict=True)]
+    leaves = [new if role in _COUNTS else old for old, new, role in zip(leaves, counts, roles, strict=True)]
     return jax.tree.structure(jax.tree.unflatten(structure, leaves))
 
 
@@ -245,7 +246,7 @@ def _family(leaves: dict[int, list[np.ndarray]], first: Model) -> Family:
         runs.setdefault(in_common, []).append(candidate)
     # Only the counts of stages are stacked, as other leaves may be the weights of a network.
     counts = [
-        np.stack(column) if mark == "stages" else 0 for column, (_, mark) in zip(columns, marks, strict=True)
+        np.stack(column) if mark in _COUNTS else 0 for column, (_, mark) in zip(columns, marks, strict=True)
     ]
     return Family(
         layout=Layout(_with_room(first, counts), tuple(roles)),

@@ -169,10 +169,10 @@ def table_shape(folds: int, width: int, scores_a_row: int) -> tuple[int, int]:
     return _MEDIUM.above(folds), _MEDIUM.above(width)
 
 
-def block_of_rows(n: int, width: int, most_entries: int, sparse: bool = False) -> int:
+def block_of_rows(n: int, width: int, most_entries: int, at_once: bool = False) -> int:
     """How many of n rows to take at a time: a power of 16, so that few programs serve any n."""
     most = 2 ** (most_entries // width).bit_length()
-    if sparse:  # Each block may have a shape of its own, so one is best.
+    if at_once:  # Each block of a sparse X may have a shape of its own, and each call reads bulky parameters.
         return min(Ladder(1).above(n), most)
     wanted = max(n, min(_NEGLIGIBLE_SCORES // width, _FEW_ROWS))
     return min(16 ** ((wanted.bit_length() - 1) // 4), most)

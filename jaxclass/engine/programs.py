@@ -143,9 +143,14 @@ def join(parts: Sequence[np.ndarray], axis: int, size: int, total: int) -> np.nd
         return take(parts[0], axis, slice(total))
     if all(part.shape[axis] == 1 and np.array_equal(part, parts[0]) for part in parts):
         return parts[0]
-    shape = np.max([part.shape for part in parts], 0)
-    shape[axis] = size
-    whole = np.concatenate([np.broadcast_to(part, shape) for part in parts], axis)
+    lanes = len(Shape._fields)
+    shape = list(map(max, zip(*(part.shape for part in parts), strict=True)))
+    shape[axis] = len(parts) * size
+    whole = np.zeros(shape, np.result_type(*parts))
+    for number, part in enumerate(parts):
+        place = [slice(None)] * lanes + list(map(slice, part.shape[lanes:]))  # Some are trimmed more.
+        place[axis] = slice(number * size, (number + 1) * size)
+        whole[tuple(place)] = part
     return whole[(slice(None),) * axis + (slice(total),)]
 
 

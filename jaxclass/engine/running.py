@@ -17,13 +17,14 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from jaxclass.core.model import Info, Model, Params
+from jaxclass.core.model import Info, Model, Params, Traits
+from jaxclass.core.params import trimmed
 from jaxclass.core.precision import holds_float64, narrowed_scores
 from jaxclass.engine.grid import Family
 from jaxclass.engine.levels import fold_levels
 from jaxclass.engine.padding import Padding
 from jaxclass.engine.programs import SingleFit, Trail, fit_all_rows, join
-from jaxclass.engine.resources import Resources, cores, most_at_once
+from jaxclass.engine.resources import Resources, blas_threads_for, cores, most_at_once
 from jaxclass.engine.task import Task
 from jaxclass.engine.tiles import (
     Tile,
@@ -74,6 +75,7 @@ class FamilyPlan:
         self.task = task
         self.resources = resources
         self.family = family
+        self.needs_params = True  # Or else an outcome may come without them.
 
     def outcomes(self, containing: int | None = None, store: Store | None = None) -> Iterator[Outcome]:
         """Those of all candidates, or only of those on the way to one. What `store` has is not run."""
@@ -103,6 +105,7 @@ class Tiles(FamilyPlan):
         wish = wished(task, resources, self.family)
         self.programs = programs_that_fit(task, resources, self.family, wish)
         self.shape = self.programs.shape
+        self._is_bulky = Traits.of(family.model(family.first)).bulky
         is_narrow = wish.whole_fits or self.programs.anchor is not None
         self.workers = self.side_by_side() if is_narrow and self.programs.no_guess is None else 1
 
@@ -194,16 +197,24 @@ class Tiles(FamilyPlan):
         def completed(
             found: list[TileResults | None], tiles: list[Tile], starts: list[Params]
         ) -> list[TileResults]:
-            fresh = self.programs(tiles, starts) if tiles else []
+            with blas_threads_for(self.programs.fitting, self.task.data.X):
+                fresh = self.programs(tiles, starts) if tiles else []
             if store:
                 for tile, results in zip(tiles, fresh, strict=True):
                     store.write(tile, jax.tree.leaves(results))
-            return [results or fresh.pop(0) for results in found]
+            return [self._affordable(results or fresh.pop(0)) for results in found]
 
         calls = map(looked_up, _batches(pending, self.resources.placement.width))
         for results in in_threads(calls, self.workers):
             while results:  # So that this frame holds none that its reader has dropped.
                 yield results.pop(0)
+
+    def _affordable(self, results: TileResults) -> TileResults:
+        """Without its parameters, if they are bulky and those of all tiles could not be kept."""
+        if self.needs_params or not self._is_bulky or self.resources.strict:
+            return results
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(results.params))
+        return results._replace(params=None) if size * len(self) > self.resources.max_bytes else results
 
     @functools.cached_property
     def _forms(self) -> tuple[Forms, Any]:
@@ -216,14 +227,17 @@ class Tiles(FamilyPlan):
         if arrays is None:
             return None
         *leaves, scores = arrays
-        if [leaf.shape[3:] for leaf in leaves] != [form.shape[3:] for _, form in forms]:
-            return None  # An SVM has a multiplier for each row, and divided rows are padded.
         params, info = jax.tree.unflatten(structure, leaves)
-        return TileResults(params, info, scores)
+        wanted, _ = jax.tree.unflatten(structure, [form for _, form in forms])
+        if _shapes_of_a_lane(params) != _shapes_of_a_lane(wanted):
+            return None  # An SVM has a multiplier for each row, and divided rows are padded.
+        return TileResults(trimmed(params), info, scores)
 
     def _all_folds(self, done: Iterator[TileResults]) -> TileResults:
         count = len(self.task.folds)
-        parts = itertools.islice(done, math.ceil(count / self.shape.folds))
+        parts = list(itertools.islice(done, math.ceil(count / self.shape.folds)))
+        if any(part.params is None for part in parts):
+            parts = [part._replace(params=None) for part in parts]
         return jax.tree.map(lambda *leaves: join(leaves, 1, self.shape.folds, count), *parts)
 
     def _by_candidate(self, paths: Paths, first: int, results: TileResults) -> Iterator[Outcome]:
@@ -239,6 +253,12 @@ class Tiles(FamilyPlan):
         for run, path in enumerate(paths):
             for step, candidate in enumerate(path[first : first + self.shape.steps]):
                 yield Outcome(candidate, *jax.tree.unflatten(structure, [leaf[run, step] for leaf in leaves]))
+
+
+def _shapes_of_a_lane(params: Params) -> list[tuple[int, ...]]:
+    """Whatever room it has to spare."""
+    blank = jax.tree.map(lambda leaf: np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape[3:]), params)
+    return [leaf.shape for leaf in jax.tree.leaves(trimmed(blank))]
 
 
 def plan_family(task: Task, resources: Resources, family: Family, kind: type[Kind] = Tiles) -> Kind:
@@ -319,7 +339,8 @@ def fit_once(
         data, _ = task.placed(placement, padding)
         call = placement.prepare(fit_all_rows, model, data, model, imputer, np.uint32(task.seed), present)
         require_room_for("the fit", call.bytes, resources)
-        fitted = call.run()
+        with blas_threads_for(call.program, task.data.X):
+            fitted = jax.block_until_ready(call.run())
         if padding != Padding():
             fitted = jax.device_put(padding.taken_from(fitted, task.data.X))
         return fitted, jax.device_get(fitted.info)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Params, Tiling, Traits
-from jaxclass.core.params import with_length
+from jaxclass.core.params import trimmed, with_length
 from jaxclass.core.rows import Streamed
 from jaxclass.core.views import is_sparse
 from jaxclass.engine.cache import Program, Request
@@ -179,7 +179,8 @@ class TilePrograms:
         results = []
         for place, (padded, infos) in enumerate(placement.unpack((params, info))[: len(tiles)]):
             scores = np.concatenate([block[place] for block in blocks], axis=3)[:, :, :, :width]
-            results.append(TileResults(self._padding.taken_from(padded, self._task.data.X), infos, scores))
+            fitted = trimmed(self._padding.taken_from(padded, self._task.data.X))
+            results.append(TileResults(fitted, infos, scores))
         return results
 
 

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxclass.core.chain import Chain
+from jaxclass.core.chain import Chain, steps_of
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.model import Info, Model, Params, Traits, inner_models, model, static, with_inner_models
 from jaxclass.core.params import with_length
+from jaxclass.core.user_code import is_users
 from jaxclass.engine.padding import most_columns
 from jaxclass.engine.task import Rewrite
 from jaxclass.features.impute import Impute, SeenCategories
@@ -31,6 +32,31 @@ class ForEachTarget(Rewrite):
 
     def model(self, model: Model) -> Model:
         return lift(model, self.class_factors, self.balanced)
+
+
+@dataclasses.dataclass(frozen=True)
+class TellCategories(Rewrite):
+    """A model that asks is told which indicators belong together, if it gets them as they are."""
+
+    sizes: tuple[int, ...]
+
+    def model(self, model: Model) -> Model:
+        told = Traits.of(model).with_categories
+        if told is not None:
+            return told(self.sizes)
+        inner = inner_models(model)
+        reached = 0 if is_users(type(model)) else len(inner)  # The user's own wrapper may change X.
+        if isinstance(model, Chain):
+            reached = 1 + len(list(itertools.takewhile(_keeps_indicators, inner[:-1])))
+        return (
+            with_inner_models(model, [*map(self.model, inner[:reached]), *inner[reached:]])
+            if inner
+            else model
+        )
+
+
+def _keeps_indicators(step: Model) -> bool:
+    return all(Traits.of(each).keeps_columns and not is_users(type(each)) for each, _ in steps_of(step))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -35,7 +35,7 @@ from jaxclass.inputs.labels import (
     require_same_order,
     row_weights,
 )
-from jaxclass.inputs.rewrites import EncodeInFolds, ForEachTarget, Precomputed
+from jaxclass.inputs.rewrites import EncodeInFolds, ForEachTarget, Precomputed, TellCategories
 from jaxclass.inputs.splits import Split
 
 _DIGITS_LOST = (
@@ -202,9 +202,12 @@ def _read_folds(
 
 def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: bool) -> Task[Features]:
     rewrites: list[Rewrite] = []
+    schema = task.features.schema or ()
+    sizes = tuple(len(column.names) for column in schema if column.names)
+    if max(sizes, default=1) > 1:
+        rewrites.append(TellCategories(sizes))
     if task.targets is not None:
         rewrites.append(ForEachTarget(task.class_factors, task.balanced))
-    schema = task.features.schema or ()
     folds_share_X = not task.features.gaps and all(column.kind != "category" for column in schema)
     if not folds_share_X:
         rewrites.append(EncodeInFolds.of(schema, task.features.gaps))

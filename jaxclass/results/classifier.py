@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BLOCK_ENTRIES = 2**22  # Of X in one prediction: 16 to 32 MB.
+_FEW_CALLS = 512  # So many rows take at most two.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -134,7 +135,8 @@ class Classifier:
     def _in_blocks(self, take: Callable[[np.ndarray], Any], rows: np.ndarray, width: int) -> np.ndarray:
         n = len(rows)
         blocks = []
-        size = block_of_rows(n, width, _BLOCK_ENTRIES, self._features.sparse)
+        at_once = self._features.sparse or (Traits.of(self.model).bulky and n > _FEW_CALLS)
+        size = block_of_rows(n, width, _BLOCK_ENTRIES, at_once)
         with float64_if(holds_float64(self.params)), as_it_is_now(self.model):
             for first in range(0, n, size):
                 block = self._features.filled(take(rows[np.minimum(np.arange(first, first + size), n - 1)]))
@@ -298,13 +300,13 @@ class Classifier:
         return trees.margins(self.model, self.params, scores, labels, self.classes, self._present)
 
     def importances(self, feature_names: Any = None) -> "pandas.Series":
-        """For trees and their ensembles: each feature's share of the fall in impurity."""
+        """For trees and their ensembles: each column's share of the fall in impurity or loss."""
         return trees.importances(self.model, self.params, self._features, feature_names)
 
     def tree_text(
         self, feature_names: Any = None, *, depth: int | None = None, member: int | None = None
     ) -> str:
-        """A tree's rules and leaves, down to `depth`. `member` picks one tree of a forest or of AdaBoost."""
+        """A tree's rules and leaves, down to `depth`. `member` picks one tree of an ensemble."""
         return trees.text(self._branches(feature_names, depth, member))
 
     def plot_tree(
@@ -315,8 +317,7 @@ class Classifier:
 
     def _branches(self, feature_names: Any, depth: int | None, member: int | None) -> list[trees.Branch]:
         nodes = trees.one_tree(self.model, self.params, member)
-        names = trees.names(self.model, self._features, feature_names, len(nodes.origin))
-        return trees.branches(nodes, names, self.classes.tolist(), depth)
+        return trees.branches(self.model, nodes, self._features, feature_names, self.classes.tolist(), depth)
 
 
 @HostProgram

@@ -55,7 +55,9 @@ def load(path: str | os.PathLike[str], model: Any = None, *, check: bool = True)
             + (remedy if model is None else "what you passed does not have just these")
         )
     try:
-        loaded = build(**{name: decode(node, arrays, foreign) for name, node in content.items()})
+        loaded = build(
+            **{name: decode(node, arrays, foreign, index["version"]) for name, node in content.items()}
+        )
         probes = decode(index.get("probes"), arrays, {})
     except (KeyError, IndexError, TypeError, ValueError) as problem:
         raise _unreadable(path, problem) from None

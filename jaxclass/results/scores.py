@@ -83,7 +83,9 @@ class Outcomes:
             )
         return plan_family(self.task, self.resources, family, self.kind)
 
-    def run(self, plans: list[FamilyPlan], store: Store | None, progress: bool | None) -> Iterator[Outcome]:
+    def run(
+        self, plans: list[FamilyPlan], store: Store | None, progress: bool | None, needs_params: bool
+    ) -> Iterator[Outcome]:
         """Fit every lane, giving each candidate's outcome as it is ready."""
         folds = len(self.task.folds)
         room = self.resources.max_bytes
@@ -97,6 +99,8 @@ class Outcomes:
             counted.update(fresh)
             return sum(leaf.nbytes // (1 if leaf.strides[0] else folds) for leaf in fresh.values())
 
+        for plan in plans:
+            plan.needs_params = needs_params
         with progress_bar(len(self) * folds, progress) as bar:
             for outcome in (outcome for plan in plans for outcome in run_family(plan, store=store)):
                 score_bytes += outcome.scores.nbytes
@@ -235,6 +239,11 @@ class Scores(Mapping[str, np.ndarray]):
                 lowest = losses.mean()
                 self.outcomes.favour(outcome)
         return jax.tree.map(lambda *rows: np.stack(rows), *(infos[index] for index in range(len(infos))))
+
+    @property
+    def needs_params(self) -> bool:
+        """Whether `measure` reads those of each outcome."""
+        return self._ranks_across_folds(self.criterion.metric)
 
     def _ranks_across_folds(self, metric: Metric) -> bool:
         return metric.ranks and self.criterion.pools(self._table, metric)

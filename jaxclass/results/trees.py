@@ -48,45 +48,59 @@ def importances(model: Model, params: Params, features: Features, given: Any) ->
     _require_one_model(last)
     if not isinstance(fitted, HasImportances):
         raise ValueError(
-            "this needs a tree, a forest, AdaBoost over trees, or parameters with a method `importances`, "
+            "this needs a tree, a forest, boosting over trees, or parameters with a method `importances`, "
             f"but the model is a {type(last).__name__}"
         )
     total = np.asarray(fitted.importances(last), float)
-    return pandas.Series(shares(total), names(model, features, given, len(total)), name="importance")
+    sets = _category_numbers(fitted)
+    column_names = names(model, features, given, len(total), sets)
+    columns = np.arange(len(total)) if sets is None else np.flatnonzero(sets <= 1)
+    return pandas.Series(shares(total[columns]), [column_names[each] for each in columns], name="importance")
 
 
-def _trees(model: Model, params: Params) -> tuple[Nodes, Ensemble | None]:
-    last, fitted = steps_of(model, params)[-1]
-    ensemble = fitted if isinstance(fitted, Ensemble) else None
-    nodes = fitted if ensemble is None else ensemble.members
-    _require_one_model(last)
-    if not isinstance(nodes, Nodes) or np.ndim(nodes.depth) != (ensemble is not None):
-        raise ValueError(
-            f"this needs a tree, a forest or AdaBoost over trees, but the model is a {type(last).__name__}"
-        )
-    return jax.tree.map(np.asarray, nodes), ensemble
+def _category_numbers(fitted: Params) -> np.ndarray | None:
+    """`Nodes.category`, if these are trees that split categories as sets."""
+    has_trees = isinstance(fitted, Ensemble) and isinstance(fitted.members, Nodes)
+    nodes = fitted.trees() if has_trees else fitted
+    if not isinstance(nodes, Nodes) or nodes.category is None or not np.any(nodes.category):
+        return None
+    return np.atleast_2d(nodes.category)[0]
 
 
 def one_tree(model: Model, params: Params, member: int | None) -> Nodes:
-    nodes, ensemble = _trees(model, params)
-    if ensemble is None:
+    last, fitted = steps_of(model, params)[-1]
+    _require_one_model(last)
+    if isinstance(fitted, Nodes):
         if member is not None:
             raise ValueError("the model is one tree, so it takes no member=")
-        return nodes
-    count = int(ensemble.count)
+        return jax.tree.map(np.asarray, fitted)
+    if not isinstance(fitted, Ensemble):
+        raise ValueError(
+            f"this needs a tree, a forest or boosting over trees, but the model is a {type(last).__name__}"
+        )
+    nodes = fitted.trees()
+    count = len(nodes.depth) if fitted.count else 0
+    member = 0 if member is None and count == 1 else member
     if member not in range(count):
         raise ValueError(f"the model has {count} trees; pick one with member=, counting from 0")
-    return jax.tree.map(lambda leaf: leaf[member], nodes)
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[member], nodes)
 
 
-def names(model: Model, features: Features, given: Any, count: int) -> list[Any]:
-    """Of the features that the last step sees. The user's hold while no earlier step mixes columns."""
+def names(model: Model, features: Features, given: Any, count: int, sets: np.ndarray | None) -> list[Any]:
+    """Of the features that the last step sees. The user's hold while no earlier step mixes columns.
+
+    Where categories are split as `sets`, each indicator has the name of its column.
+    """
+    column_of = np.arange(count) if sets is None else np.cumsum(sets <= 1) - 1
     if given is not None:
-        if isinstance(given, str) or len(given) != count:
+        columns = int(column_of[-1]) + 1
+        if isinstance(given, str) or len(given) not in (columns, count):
             raise ValueError(
-                f"feature_names must be a list of {count} names, one for each feature of the tree"
+                f"feature_names must be a list of {columns} names, one for each column of the tree"
             )
-        return list(given)
+        return list(given) if len(given) == count else [list(given)[column] for column in column_of]
+    if sets is not None:
+        return [column.name for column in features.schema or () for _ in column.names]
     known = features.columns if features.words is None else features.words.tolist()
     if known is None or not all(Traits.of(step).keeps_columns for step, _ in steps_of(model)[:-1]):
         return [f"x{number}" for number in range(count)]
@@ -119,6 +133,24 @@ def margins(
 
 def _one_line(name: Any) -> str:
     return str(name) if str(name).isprintable() else repr(str(name))
+
+
+def _set_tests(nodes: Nodes, node: int, name: Any, categories: list[str]) -> list[str]:
+    """`categories` begins with those of the rule's column."""
+    words = np.asarray(nodes.listed)[node].tolist()
+    numbers = [number for number in range(1, 32 * len(words)) if words[number // 32] >> number % 32 & 1]
+    listed = "{" + ", ".join(categories[number - 1] for number in numbers) + "}"
+    tests = [f"{_one_line(name)} in {listed}", f"{_one_line(name)} not in {listed}"]
+    return tests if nodes.missing_right[node] else tests[::-1]
+
+
+def _categories(features: Features) -> list[str]:
+    """For each feature of a DataFrame, the category that it stands for, if it is an indicator."""
+    return [
+        repr(column.categories[place]) if place < len(column.categories) else "missing"
+        for column in features.schema or ()
+        for place in range(len(column.names))
+    ]
 
 
 def _tests(nodes: Nodes, node: int, features: list[Any]) -> list[str]:
@@ -164,29 +196,46 @@ def _shortest_threshold(nodes: Nodes, node: int, offset: Fraction) -> float:
     return last if goes_left else math.nextafter(last, -math.inf)
 
 
-def branches(nodes: Nodes, features: list[Any], classes: list[Any], depth: int | None) -> list[Branch]:
+def branches(
+    model: Model, nodes: Nodes, features: Features, given: Any, classes: list[Any], depth: int | None
+) -> list[Branch]:
     if depth is not None:
         require_count("depth", depth, 1)
+    sets = _category_numbers(nodes)
+    feature_names = names(model, features, given, len(nodes.origin), sets)
+    categories = _categories(features)
     found = []
     waiting = [(0, -1, "")]
     while waiting:
         node, parent, condition = waiting.pop()
-        weight = nodes.weight[node]
         left = int(nodes.left[node])
         level = int(nodes.level[node])
-        winner = int(weight.argmax())
         ends = not left or level == depth
-        certainty = float(weight[winner] / weight.sum())
-        verdict = (
-            f"{_one_line(classes[winner])} (p = {certainty:.2f}, {100 * weight.sum():.3g}% of the weight)"
-        )
+        verdict, winner, certainty = _verdict(nodes, node, classes)
         found.append(
             Branch(parent, level, condition, verdict + " ..." * (ends and left > 0), winner, certainty, ends)
         )
-        if not ends:
-            tests = _tests(nodes, node, features)
-            waiting += [(left + side, len(found) - 1, tests[side]) for side in (1, 0)]
+        if ends:
+            continue
+        feature = int(nodes.feature[node, 0])
+        if sets is not None and sets[feature]:
+            tests = _set_tests(nodes, node, feature_names[feature], categories[feature:])
+        else:
+            tests = _tests(nodes, node, feature_names)
+        waiting += [(left + side, len(found) - 1, tests[side]) for side in (1, 0)]
     return found
+
+
+def _verdict(nodes: Nodes, node: int, classes: list[Any]) -> tuple[str, int, float]:
+    """In words, and as a `Branch`'s winner and certainty. A boosted value gives its sign and size."""
+    weight = nodes.weight[node]
+    share = f"{100 * weight.sum():.3g}% of the {'weight' if nodes.value is None else 'curvature'}"
+    if nodes.value is not None:
+        value = float(nodes.value[node])
+        return f"{value:+.3g} ({share})", int(value > 0), abs(value) / (float(np.abs(nodes.value).max()) or 1)
+    winner = int(weight.argmax())
+    certainty = float(weight[winner] / weight.sum())
+    return f"{_one_line(classes[winner])} (p = {certainty:.2f}, {share})", winner, certainty
 
 
 def text(shown: list[Branch]) -> str:

@@ -26,7 +26,7 @@ from jaxclass.selection.choice import RULES
 from jaxclass.selection.directions import Directed
 from jaxclass.selection.probes import probe
 
-_FEW_SCORES = 2**14
+_FEW_SCORES = 2**18
 
 
 class Metric(NamedTuple):
@@ -191,24 +191,29 @@ def _measure(scores: Array, y: Array, weight: Array, functions: tuple[Callable[.
 
 
 def is_for_numpy(chosen: Sequence[Metric], scores: np.ndarray) -> bool:
-    """Whether `row_losses` has these metrics, and would be done before a program had been called."""
+    """Whether `row_losses` has these metrics, and would take about as long as a compiled program."""
     return scores.size <= _FEW_SCORES and all(
         metric.function in (metrics.error, metrics.log_loss) for metric in chosen
     )
 
 
 def row_losses(metric: Metric, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The terms of `metrics.error` or `metrics.log_loss`, which every search reports, in float64."""
-    by_class = scores.reshape(y.size, -1).T.astype(float, order="C")
+    """The terms of `metrics.error` or `metrics.log_loss`, which every search reports."""
+    by_class = np.ascontiguousarray(scores.reshape(y.size, -1).T)
     top = by_class.max(0)
-    if metric.name == "error":
-        return np.where(np.isnan(top).reshape(y.shape), np.nan, scores.argmax(-1) != y)
-    with np.errstate(invalid="ignore"):
-        below = np.where(by_class == np.inf, 0, by_class - top)
-    true = below[y.ravel(), np.arange(y.size)]
+    is_top = by_class == top
+    numbers = np.arange(len(by_class), dtype=np.int32)[:, None]
+    if metric.name == "error":  # Of tied classes, the first is predicted.
+        predicted = len(by_class) - np.max(is_top * (len(by_class) - numbers), 0)
+        return np.where(np.isnan(top), np.nan, predicted != y.ravel()).reshape(y.shape)
+    with np.errstate(invalid="ignore", over="ignore"):
+        below = by_class - top
+    if not np.isfinite(top).all():
+        below[by_class == np.inf] = 0
+    true = below.ravel()[y.ravel().astype(np.intp) * y.size + np.arange(y.size)]
     # The top class is left out of the sum, so that a tiny loss keeps its digits.
-    others = np.where(below == 0, 0, np.exp(below)).sum(0) + (np.sum(below == 0, 0) - 1)
-    return (np.log1p(others) - true).reshape(y.shape)
+    others = np.sum(np.exp(below) - is_top, 0) + (np.sum(is_top, 0, below.dtype) - 1)
+    return (np.log1p(others) - true).astype(float).reshape(y.shape)
 
 
 def _mean_losses(metric: Metric, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -281,5 +286,5 @@ def require_choosable(criterion: Criterion, families: list[Family]) -> None:
     if criterion.per_target and len(families) > 1:
         raise ValueError(
             "per_target=True needs candidates of one shape, so they cannot differ in their model or in a "
-            "static setting, such as a kernel, a number of components or the depth of an ensemble's trees"
+            "static setting, such as a kernel or a number of components"
         )

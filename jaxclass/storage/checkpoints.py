@@ -23,11 +23,10 @@ from jaxclass.engine.resources import Placement
 from jaxclass.engine.running import Forms
 from jaxclass.engine.tiles import Tile
 from jaxclass.selection.labelings import Swept
-from jaxclass.storage import archive
+from jaxclass.storage import archive, format_1
 from jaxclass.storage.encoding import Encoder, decode
 from jaxclass.storage.fingerprints import Fingerprint
 
-_NOT_IN_FORMAT_1 = ("imprecise", "nudge")  # Fields of Info and of a tree, for which 0 changes nothing.
 _SAME_SCORES = 0.02  # Two fits within the solvers' tolerance may differ by this much.
 
 
@@ -232,7 +231,7 @@ def _arrays(forms: Forms, file: Path) -> list[np.ndarray]:
     index, arrays = archive.read(file)
     *fits, scores = decode(index["results"], arrays, {})
     for place, (name, form) in enumerate(forms):
-        if index["version"] == 1 and name in _NOT_IN_FORMAT_1:
+        if index["version"] == 1 and name in format_1.NEW_RESULTS:
             fits.insert(place, np.zeros((1, 1, 1, *form.shape[3:]), form.dtype))
     return [*fits, scores] if forms else [scores]
 

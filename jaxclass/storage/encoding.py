@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclass.storage import names
+from jaxclass.storage import format_1, names
+from jaxclass.storage.archive import VERSION
 
 Foreign = dict[str, list[Any]]  # The user's functions and classes, by name, in the order of their first use.
 
@@ -106,9 +107,9 @@ class Encoder:
         )
 
 
-def decode(node: Any, arrays: list[np.ndarray], foreign: Foreign) -> Any:
+def decode(node: Any, arrays: list[np.ndarray], foreign: Foreign, version: int = VERSION) -> Any:
     def inner(node: Any) -> Any:
-        return decode(node, arrays, foreign)
+        return decode(node, arrays, foreign, version)
 
     match node:
         case list():
@@ -147,7 +148,8 @@ def decode(node: Any, arrays: list[np.ndarray], foreign: Foreign) -> Any:
         case {"structure": structure, "leaves": leaves}:
             return jax.tree.unflatten(inner(structure), inner(leaves))
         case {"class": kind, "fields": fields} if isinstance(kind := inner(kind), type):
-            return kind(**{name: inner(value) for name, value in fields.items()})
+            made = kind(**{name: inner(value) for name, value in fields.items()})
+            return format_1.upgraded(made) if version == 1 else made
         case dict():
             raise ValueError(f"it holds an entry of an unknown form, with the keys {list(node)}")
     return node

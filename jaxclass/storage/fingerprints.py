@@ -27,6 +27,7 @@ from jaxclass.inputs.task import read_table
 from jaxclass.models.wrappers.each_target import lift
 from jaxclass.selection.choice import Simplicity
 from jaxclass.selection.scoring import METRICS, Criterion
+from jaxclass.storage import format_1
 from jaxclass.storage.corrections import may_be_read_otherwise, may_be_wrong
 from jaxclass.storage.encoding import Encoder
 
@@ -55,7 +56,8 @@ class Fingerprint:
 
     def against(self, saved: dict[str, str], format_version: int) -> tuple[list[str], set[int]]:
         """What differs from a saved job, and the candidates whose saved results cannot be trusted."""
-        other = [name for name, digest in saved.items() if self.digests.get(name, digest) != digest]
+        digests = self.digests | ({"grid": self._grid_in_format_1} if format_version == 1 else {})
+        other = [name for name, digest in saved.items() if digests.get(name, digest) != digest]
         doubted = set() if saved.keys() <= self.digests.keys() else self._with_users_code
         if format_version == 1:
             doubted = doubted | self._corrected
@@ -78,6 +80,11 @@ class Fingerprint:
         return {
             index for index, model in enumerate(self._models) if self._users_metric or _has_users_code(model)
         }
+
+    @functools.cached_property
+    def _grid_in_format_1(self) -> str:
+        grid, encode = _encoded(self._models)
+        return _digest(json.dumps(json.loads(grid, object_hook=format_1.as_it_was_written)), *encode.arrays)
 
     @functools.cached_property
     def _corrected(self) -> set[int]:

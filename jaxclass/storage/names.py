@@ -31,6 +31,7 @@ _CLASSES = {
     "models.linear.svm": "HardMarginSvm Margins Svm",
     "models.trees.adaboost": "AdaBoost Votes",
     "models.trees.forest": "Forest Trees",
+    "models.trees.gradient_boosting": "GradientBoosting Room Steps",
     "models.trees.nodes": "Nodes",
     "models.trees.tree": "Tree",
     "models.wrappers.averaging": "Averaged Members",

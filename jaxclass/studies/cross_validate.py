@@ -114,7 +114,7 @@ def run_and_score(
     scores = Scores(outcomes, criterion)
     # All are planned first, so that a family too large is refused before any has run.
     plans = plan_families(outcomes.task, outcomes.resources, outcomes.families, outcomes.kind or Tiles)
-    finished = outcomes.run(plans, store, progress)
+    finished = outcomes.run(plans, store, progress, scores.needs_params)
     return scores, scores.measure(finished)
 
 

@@ -41,7 +41,7 @@ def test_a_model_is_frozen_and_survives_jit():
 
 def test_paths_are_found_inside_wrappers():
     assert leaf_roles(jc.chain(Mixed(), jc.one_vs_rest(Mixed()))) == [None, "path", None, "path"]
-    assert leaf_roles(jc.one_vs_rest(jc.adaboost())) == ["inner stages", None, "stages"]
+    assert leaf_roles(jc.one_vs_rest(jc.adaboost())) == ["inner stages", None, None, "stages", None]
 
 
 def test_a_class_without_apply_is_refused():
@@ -113,7 +113,7 @@ def test_an_ensemble_that_is_made_again_keeps_its_room_and_its_trees(model, name
 
 
 def test_a_path_of_stages_that_is_made_again_keeps_room_for_the_largest():
-    path = dataclasses.replace(jc.tree(), depth=np.array([1, 3]), min_leaf=np.zeros(2))
+    path = dataclasses.replace(jc.tree(), depth=np.array([1, 3]), min_leaf=np.zeros(2), features=np.ones(2))
     assert jax.vmap(lambda tree: as_stages(replaced(tree).depth).most)(path).tolist() == [3, 3]
 
 

@@ -28,6 +28,7 @@ EXACT = {
     "calibrated": (jc.calibrated(jc.logistic()), DENSE),
     "tuned": (jc.tuned(jc.grid(jc.logistic, l2=[0.1, 0.01]), 3), DENSE),
     "trees": (jc.grid(jc.tree, depth=[1, 3]) + jc.tree(2, split="oblique") + jc.forest(3), DENSE),
+    "gradient": (jc.grid(jc.gradient_boosting, rounds=[1, 3], depth=[2, 4]), messy()),
     "boosting": (jc.grid(jc.adaboost, rounds=[1, 3]) + jc.adaboost(3, variant="real"), blobs()),
 }
 NETWORKS = {
@@ -70,7 +71,7 @@ def as_on_an_accelerator(monkeypatch):
 
 
 def check(text, exact):
-    assert not re.search(r"callback|infeed|outfeed|stablehlo\.(send|recv)|lapack", text)
+    assert not re.search(r"callback|infeed|outfeed|stablehlo\.(send|recv)|lapack|@jaxclass_", text)
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*f32>.*", text)
     assert not exact or not [line for line in products if "HIGHEST, HIGHEST" not in line]
 
@@ -102,3 +103,37 @@ def test_sparse_products_for_accelerators_are_right():
         right[stored.used], *stored.by_row, entrywise=(), row_bytes=sparse._ROW_BYTES_ELSEWHERE
     )
     np.testing.assert_allclose(product, X @ right, atol=1e-4)
+
+
+def dynamic_trips(function, *arguments):
+    """Of every `while` that a run makes, through any loops around it. Others have a count that XLA knows."""
+    trips = []
+    while_loop = jax.lax.while_loop
+
+    def counting(goes_on, body, start):
+        def counted(state):
+            jax.debug.callback(lambda: trips.append(1))
+            return body(state)
+
+        return while_loop(goes_on, counted, start)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax.lax, "while_loop", counting)
+        jax.block_until_ready(jax.jit(function)(*arguments))
+        jax.effects_barrier()
+    return len(trips)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model", [jc.forest(3, 10, features=None), jc.gradient_boosting(1, depth=10, min_leaf=0.0)]
+)
+def test_a_tile_of_trees_makes_few_dynamic_loop_trips_a_level(model):
+    random = np.random.default_rng(0)
+    data = jc.data(random.normal(size=(701, 13)), random.integers(3, size=701))
+
+    def lane(weight):
+        params, _ = model.fit(data.replace(weight=weight), jax.random.key(0))
+        return model.apply(params, data.X)
+
+    assert 10 <= dynamic_trips(jax.vmap(lane), np.float32(random.random((4, 701)) < 0.8)) <= 100

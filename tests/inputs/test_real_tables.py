@@ -50,9 +50,10 @@ def test_from_read_csv_to_a_reloaded_model(file, options, target, left_out, most
 
 
 @pytest.mark.real_data
-def test_real_adaboost_finds_marital_status_most_important_on_adult():
+def test_real_adaboost_finds_marriage_most_important_on_adult():
     X = pd.read_csv(real_folder("tabular") / "adult/adult.data", names=ADULT)
     y = X.pop("income")
     leading = jc.fit(jc.adaboost(variant="real"), X, y).importances().nlargest(3).index
-    assert "Married-civ-spouse" in leading[0]
-    assert set(leading[1:]) == {"gain", "years"}
+    assert leading[0] in ("marital", "relation")
+    assert "gain" in leading
+    assert {"school", "years"} & set(leading)

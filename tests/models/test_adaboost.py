@@ -123,3 +123,12 @@ def test_each_target_may_choose_its_own_rounds():
     cv = jc.cross_validate(jc.grid(jc.adaboost, rounds=[1, 20]), X, Y, per_target=True)
     assert cv.best == {"rounds": [1, 20]}
     np.testing.assert_array_equal(cv.refit().predict(X), Y)
+
+
+def test_shrinkage_matches_scikit_learn():
+    X, y = blobs(60, 4, 3)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 60)
+    fitted = jc.fit(jc.adaboost(20, learning_rate=0.3), X, y, weights)
+    peer = AdaBoostClassifier(n_estimators=20, learning_rate=0.3).fit(X, y, weights)
+    np.testing.assert_allclose(fitted.params.vote, peer.estimator_weights_, atol=1e-4)
+    np.testing.assert_array_equal(fitted.predict(X), peer.predict(X))

@@ -99,3 +99,12 @@ def test_mnist_rbf():
 def test_trees(name, model, bar):
     X, y, X_test, y_test = real(name)
     assert np.mean(jc.fit(model, X, y).predict(X_test) != y_test) <= bar
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+def test_boosting_on_adult_ranks_as_well_as_lightgbm():
+    X, y, X_test, y_test = real("adult")
+    cv = jc.cross_validate(
+        jc.grid(jc.gradient_boosting, depth=[4, 6], rounds=range(20, 301, 20)), X, y, metric="log_loss"
+    )
+    assert cv.refit().evaluate(X_test, y_test, metric="auc", resamples=20).value >= 0.926

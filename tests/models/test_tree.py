@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import jaxclass as jc
 from benchmarks.hard_trees import shortfall
+from jaxclass.native import library
 from tests.support import KEY, blobs, compilations
 
 
@@ -49,7 +50,42 @@ def test_many_rows_of_few_values_are_split_exactly():
 
 def test_more_values_than_bins_still_reach_pure_leaves():
     X, y = blobs(3000)
-    assert np.mean(jc.fit(jc.tree(), X, y).predict(X) != y) < 0.002
+    assert np.mean(jc.fit(jc.tree(bins=64), X, y).predict(X) != y) < 0.002
+    assert np.array_equal(jc.fit(jc.tree(), X, y).predict(X), y)
+
+
+def test_many_rows_of_many_values_are_split_as_scikit_learn_splits_them():
+    X, y, weights = weighted_rows(0, n=3000)
+    fitted, peer = jc.fit(jc.tree(5), X, y, weights), DecisionTreeClassifier(max_depth=5).fit(X, y, weights)
+    np.testing.assert_allclose(fitted.predict_proba(X), peer.predict_proba(X), atol=1e-5)
+
+
+def test_a_class_in_a_narrow_range_is_isolated():
+    X, new = np.random.default_rng(0).random((2, 20_000, 3))
+    y, truth = (np.abs(rows[:, 1] - 0.5) < 0.0025 for rows in (X, new))
+    assert f1_score(truth, jc.fit(jc.tree(), X, y).predict(new)) > 0.97
+
+
+@pytest.mark.parametrize("bins", [8, 10**9])
+def test_binned_cuts_are_the_best_that_the_bins_allow(bins):
+    X, y, weights = weighted_rows(0)
+    assert shortfall(jc.fit(jc.tree(bins=bins), X, y, weights), X, y, weights) < 1e-4
+
+
+def test_a_frequent_value_gets_a_bin_to_itself():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 1)) * (random.random((3000, 1)) < 0.7)
+    assert np.array_equal(jc.fit(jc.tree(2, bins=16), X, X[:, 0] == 0).predict(X), X[:, 0] == 0)
+
+
+def test_only_the_wide_form_makes_a_sparse_X_dense(monkeypatch):
+    y = np.arange(20_000) % 2
+    X = scipy.sparse.csr_array((np.ones(20_000), (np.arange(20_000), y * 999_999)), (20_000, 10**6))
+    if library.in_use():
+        assert np.array_equal(jc.fit(jc.tree(), X, y).predict(X[:9]), y[:9])
+    monkeypatch.setenv("JAXCLASS_NATIVE", "0")
+    with pytest.raises(ValueError, match="makes a sparse X dense"):
+        jc.fit(jc.tree(), X, y)
 
 
 @pytest.mark.filterwarnings("ignore:The best")
@@ -181,11 +217,7 @@ def test_float64_tells_closer_values_apart(float64):
         (lambda: jc.tree(min_leaf=5), "share of the weight"),
         (lambda: jc.tree(features=1.5), "features must be"),
         (lambda: jc.tree(bins=1), "bins must be"),
-        (lambda: jc.fit(jc.tree(bins=10**9), *blobs()), "lower bins="),
-        (
-            lambda: jc.fit(jc.tree(), scipy.sparse.eye(20_000), np.arange(20_000) % 2),
-            "makes a sparse X dense",
-        ),
+        (lambda: jc.adaboost(learning_rate=0), "learning_rate must be"),
         (lambda: jc.forest(0), "trees must be"),
         (lambda: jc.adaboost(variant="gentle"), "'discrete' or 'real'"),
         (lambda: jc.adaboost(depth=2, base=jc.logistic()), "depth is for the default tree"),

@@ -47,6 +47,7 @@ def cases():
         ),
         "forest": (jc.forest(3, depth=2), frame, y),
         "boosting": (jc.calibrated(jc.adaboost(3), folds=2), X, y),
+        "gradient": (jc.gradient_boosting(3, depth=2), frame, three),
         "perceptrons": (jc.ensemble(jc.mlp(3, epochs=1), 2), small, y),
         "network": (jc.net(jc.nets.lenet5, epochs=1, augment=jc.images.random_flip), images, three[:12]),
         "frozen": (

@@ -15,6 +15,8 @@ import pytest
 from flax import nnx
 
 import jaxclass as jc
+from jaxclass.core.model import inner_models, with_inner_models
+from jaxclass.models.trees.tree import Tree
 from jaxclass.nets.published import _USUAL, Pretrained
 from jaxclass.storage import archive, names
 from jaxclass.storage.encoding import Encoder, decode
@@ -30,6 +32,13 @@ def posteriors(loaded, X):
     return loaded.out_of_fold() if isinstance(loaded, jc.CrossValidation) else loaded.predict_proba(X)
 
 
+def with_64_bins(model):
+    """As trees had by default in format 1's release."""
+    if isinstance(model, Tree):
+        return dataclasses.replace(model, bins=64)
+    return with_inner_models(model, map(with_64_bins, inner_models(model)))
+
+
 @pytest.mark.parametrize(
     "path", sorted(FOLDER.glob("*/*.jaxclass")), ids=lambda path: f"{path.parent.name}/{path.stem}"
 )
@@ -41,6 +50,7 @@ def test_files_of_every_version_open_and_survive_another_saving(path, tmp_path):
     if np.ndim(y) == 1:
         assert loaded.classes.tolist() == sorted(set(y))
     if isinstance(loaded, jc.Classifier) and np.ndim(y) == 1:
+        model = with_64_bins(model) if path.parent.name == "1" else model
         assert jax.tree.structure(loaded.model) == jax.tree.structure(model)
     loaded.save(tmp_path / "again")
     np.testing.assert_array_equal(posteriors(jc.load(tmp_path / "again"), X), found)
@@ -192,3 +202,14 @@ def test_a_failed_saving_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         jc.load(TABLE).save(path)
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"
+
+
+@pytest.mark.slow
+def test_a_tuned_grid_of_trees_from_format_1_can_be_fitted_again():
+    (*_, loaded), (*_, fresh) = (
+        jc.load(FOLDER / "1" / "results.jaxclass").grid.models,
+        CASES["results"][0].models,
+    )
+    assert [stack.roles for stack in loaded.stacks] == [stack.roles for stack in fresh.stacks]
+    X = np.arange(40.0)[:, None]
+    assert jc.fit(loaded, X, X[:, 0] > 19).predict([[0], [39]]).tolist() == [False, True]

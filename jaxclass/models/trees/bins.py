@@ -1,8 +1,4 @@
-"""Each value's bin among the training rows of its column.
-
-All folds share the ranks of the values. A fold then counts only the ranks that its own rows have, so the
-other rows leave no trace in its bins.
-"""
+"""A fold's training rows as whole numbers, the codes, in the order of their values."""
 
 from typing import NamedTuple
 
@@ -11,69 +7,72 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-SLAB = 32  # Of a row's entries, added to a histogram at a time.
+from jaxclass.core.views import Affine, as_array
+from jaxclass.models.trees.nodes import collapsed
+
+_BORDER_ROUNDING = 1e-4  # Of a bin. A value that close above a border stays below it.
+_MOST_ENTRIES = 2**24  # Of X, sorted at a time.
 
 
-class Bins(NamedTuple):
-    """Bin 0 holds a column's lowest value alone, and the bin past the last holds NaN.
+class Table(NamedTuple):
+    """A category is one column, whose code is the number of its indicator. The last code is NaN's."""
 
-    Histograms need no bin 0, so wide rows also list their other entries first: the bin in the high bits,
-    the column in the low `d.bit_length()`.
+    feature: Int[Array, " columns"]  # Of X; for a category, its first indicator.
+    is_set: Bool[Array, " columns"]
+    code: Int[Array, "columns n"]
+    lowest: Float[Array, "columns codes"]  # Of the values that have the code.
+    highest: Float[Array, "columns codes"]
+    live: Bool[Array, " n"]
+
+    def values(self, column: Int[Array, "n terms"]) -> Float[Array, "n terms"]:
+        """Of each row in its own columns, as far as the codes tell."""
+        return self.lowest[column, self.code[column, jnp.arange(len(column))[:, None]]]
+
+
+@jax.enable_x64(True)
+def binned(X: Affine, weight: Float[Array, " n"], bins: int | None, category: np.ndarray) -> Table:
+    """Without its shift. With no `bins`, each distinct value has a code."""
+    live = weight > 0
+    codes = max(min(bins or len(X), len(X)), category.max() + 1) + 1
+    features = np.flatnonzero(category <= 1)
+    values = jnp.where(X.scale == 0, 0, as_array(X.base) * X.scale)
+    values = collapsed(values, jnp.asarray(category) if category.any() else None)[:, features]
+
+    def one_column(inputs: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+        x, is_set = inputs
+        x = jnp.where(live, x, jnp.nan)
+        code = jnp.where(is_set, x.astype(jnp.int32), _codes(x, weight.astype(jnp.float64), bins))
+        code = jnp.where(jnp.isnan(x), codes - 1, code).astype(jnp.int32)
+        lowest = jnp.full(codes, jnp.inf, x.dtype).at[code].min(x).at[-1].set(jnp.nan)
+        return code, lowest, jnp.full(codes, -jnp.inf, x.dtype).at[code].max(x)
+
+    is_set = jnp.asarray(category[features] > 0)
+    together = min(max(_MOST_ENTRIES // len(X), 1), len(features))
+    code, lowest, highest = jax.lax.map(one_column, (values.T, is_set), batch_size=together)
+    return Table(jnp.asarray(features, jnp.int32), is_set, code, lowest, highest, live)
+
+
+def distinct_values(x: Array, fill: float) -> tuple[Array, Int[Array, " n"]]:
+    """In order, and filled up to one more than there are rows; and each row's place among them.
+
+    It is `jnp.unique`, which cannot be lowered outside the context that enabled its 64 bits.
     """
-
-    code: Int[Array, "n d"]
-    used: Int[Array, ""]  # The most bins of any column.
-    any_missing: Bool[Array, ""]
-    listed: Int[Array, "n slabs SLAB"] | None = None
-    lengths: Int[Array, " n"] | None = None
-    order: Int[Array, " n"] | None = None  # Of the rows by length, so that neighbours need as many slabs.
+    ordered, rows = jax.lax.sort_key_val(x, jnp.arange(len(x), dtype=jnp.int32), is_stable=False)
+    place = jnp.cumsum(jnp.append(False, ordered[1:] != ordered[:-1]), dtype=jnp.int32)
+    return jnp.full(len(x) + 1, fill, x.dtype).at[place].set(ordered), jnp.zeros_like(rows).at[rows].set(
+        place
+    )
 
 
-@jax.jit
-def ranks(X: Float[Array, "n d"]) -> Int[Array, "d n"]:
-    """How many values of its column lie below each one; n for NaN."""
-
-    def column(x: Array) -> Array:
-        # XLA sorts integers many times faster than floats. These are in the same order.
-        whole = jnp.dtype(f"int{8 * x.dtype.itemsize}")
-        size = jax.lax.bitcast_convert_type(jnp.where(x == 0, 0, jnp.abs(x)), whole)
-        key = jnp.where(x < 0, -size, size)
-        below = jnp.searchsorted(jax.lax.sort(key, is_stable=False), key)
-        return jnp.where(jnp.isnan(x), len(x), below)
-
-    return jax.lax.map(column, X.T)
-
-
-def bins(
-    rank: Int[Array, "d n"], scale: Float[Array, " d"], live: Bool[Array, " n"], count: int, listing: bool
-) -> Bins:
-    """`count` bins over the distinct values, narrowest at the ends; or one a value, if they suffice."""
-    d, n = rank.shape
-
-    def column(inputs: tuple[Array, Array]) -> Array:
-        rank, scale = inputs
-        seen = jnp.zeros(n, jnp.int32).at[jnp.where(live, rank, n)].set(1, mode="drop")
-        number = jnp.cumsum(seen, dtype=jnp.int32) - 1
-        last = number[-1]
-        number = jnp.where(scale < 0, last - number, number) * (scale != 0)
-        # Equal bins would hide any class that is rarer than 1 / count and lies in a tail.
-        share = jnp.clip(number / jnp.maximum(last, 1), 0, 1)
-        merged = jnp.ceil((1 - jnp.sqrt(1 - share) + jnp.sqrt(share)) * ((count - 1) / 2)).clip(max=count - 1)
-        code = jnp.where(rank == n, count * (scale != 0), jnp.where(last < count, number, merged)[rank])
-        return jnp.where(live, code, 0).astype(np.min_scalar_type(count))
-
-    code = jax.lax.map(column, (rank, scale)).T
-    found = Bins(code, jnp.where(code < count, code, 0).max().astype(jnp.int32) + 1, (code == count).any())
-    if not listing or d <= SLAB:
-        return found
-
-    def row(code: Array) -> tuple[Array, Array]:
-        place = jnp.cumsum(code > 0, dtype=jnp.int32)
-        width = d + -d % SLAB
-        cells = code.astype(jnp.int32) << d.bit_length() | jnp.arange(d, dtype=jnp.int32)
-        padding = jnp.arange(width, dtype=jnp.int32) % d  # Additions to one cell would wait for each other.
-        listed = padding.at[jnp.where(code > 0, place - 1, width)].set(cells, mode="drop")
-        return listed.reshape(-1, SLAB), place[-1]
-
-    listed, lengths = jax.lax.map(row, code)
-    return found._replace(listed=listed, lengths=lengths, order=jnp.argsort(lengths).astype(jnp.int32))
+def _codes(x: Float[Array, " n"], weight: Float[Array, " n"], bins: int | None) -> Int[Array, " n"]:
+    distinct, rank = distinct_values(x, jnp.nan)
+    if bins is None or bins >= len(x):
+        return rank
+    last = jnp.sum(~jnp.isnan(distinct)) - 1
+    weights = jnp.zeros(len(distinct), weight.dtype).at[rank].add(weight)
+    below = jnp.cumsum(weights) - (weights + weights[0]) / 2
+    # By weight, a frequent value gets a bin to itself. By rank, it does not use up those of the others.
+    share = jnp.clip((jnp.arange(len(distinct), dtype=weight.dtype) / last + below / below[last]) / 2, 0, 1)
+    # Equal bins would hide any class that is rarer than 1 / bins and lies in a tail.
+    place = (1 - jnp.sqrt(1 - share) + jnp.sqrt(share)) * (bins - 1) / 2
+    return jnp.where(last < bins, rank, jnp.ceil(place - _BORDER_ROUNDING).astype(rank.dtype)[rank])

@@ -1,21 +1,29 @@
 """The random forest."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, UInt8
 
 from jaxclass.core.checks import stage_count
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.model import Info, Traits, model, stages
-from jaxclass.core.stages import Count
+from jaxclass.core.stages import Count, as_stages
+from jaxclass.functional.draws import derived_seed, seed_of, uniform
 from jaxclass.functional.objectives import empirical_risk
+from jaxclass.models.trees import kernels
 from jaxclass.models.trees.ensembles import Ensemble
-from jaxclass.models.trees.nodes import Nodes, floored_log
-from jaxclass.models.trees.tree import Fitter, Tree, tree_for, with_trees
+from jaxclass.models.trees.grow import Grown
+from jaxclass.models.trees.grower import Grower, compiled
+from jaxclass.models.trees.leaves import sum_of_leaves
+from jaxclass.models.trees.nodes import floored_log, posteriors
+from jaxclass.models.trees.targets import Sample
+from jaxclass.models.trees.tree import Tree, tree_for
+from jaxclass.native import library
 
 _POISSON_CDF = np.cumsum(np.exp(-1) / np.cumprod([1.0, *range(1, 10)])).astype(np.float32)
 
@@ -40,45 +48,48 @@ class Forest:
     base: Tree
     trees: Count = stages(100)
 
-    traits = Traits(takes_missing=True, random=True, padded_rows=True)
+    def traits(self) -> Traits:
+        return Traits.around(Traits.of(self.base), random=True, padded_rows=True)
 
+    @compiled
     def fit(self, data: Data, key: Array) -> tuple[Trees, Info]:
-        members, each, errors = with_trees(_bag, self.base, data, key, (self.trees.most,))
-        count = jnp.asarray(self.trees.count, jnp.int32)
-        unused = jnp.arange(len(errors)) >= count
-        info = Info(converged=jnp.all(each.converged | unused), failed=each.failed[0], iterations=count)
-        return Trees(members, count, errors), info
+        trees = as_stages(self.trees)
+        grower = Grower(self.base.growth(), data, "a forest")
+        seeds = derived_seed(seed_of(key), jnp.arange(trees.most))
+        copies = jax.vmap(functools.partial(_bootstrap, data))(derived_seed(seeds, 0))
+        grown = grower.many(
+            lambda own: Sample(grower.weight, own, grower.label), copies, derived_seed(seeds, 1)
+        )
+        count = jnp.asarray(trees.count, jnp.int32)
+        unused = jnp.arange(trees.most) >= count
+        info = Info(converged=jnp.all(grown.converged | unused), failed=grown.failed[0], iterations=count)
+        judge = kernels.out_of_bag if library.in_use() else out_of_bag
+        errors = judge(grown, copies, data.y, data.user_weight)
+        return Trees(grower.completed(grown.nodes), count, errors), info
 
     def apply(self, params: Trees, X: Matrix) -> Float[Array, "n classes"]:
-        return floored_log(params.summed(Nodes.posterior, params.members, X, dense=True) / params.count)
+        return floored_log(sum_of_leaves(params.members, X, None, params.count) / params.count)
 
 
-def _bootstrap(data: Data, key: Array) -> Int[Array, " n"]:
+def _bootstrap(data: Data, seed: Array) -> UInt8[Array, " n"]:
     """How often each row is drawn: a Poisson count, which the rows of a group share."""
-
-    def of_group(number: Array) -> Array:
-        return jax.random.uniform(jax.random.fold_in(key, number), dtype=jnp.float32)
-
-    # In float32 under any setting, so that a seed means one forest.
-    if data.group is None:
-        chance = jax.random.uniform(key, data.y.shape, jnp.float32)
-    else:
-        chance = jax.vmap(of_group)(data.group)
-    draws = jnp.sum(chance > _POISSON_CDF[:, None], 0)
-    return jnp.where(jnp.any(draws * data.weight > 0), draws, 1)
+    chance = uniform(seed, jnp.arange(len(data.y)) if data.group is None else data.group)
+    copies: Any = sum((chance > share).astype(jnp.uint8) for share in _POISSON_CDF)
+    return jnp.where(jnp.any((copies > 0) & (data.weight > 0)), copies, 1)
 
 
-def _bag(fit: Fitter, base: Tree, data: Data, key: Array, trees: int) -> tuple[Nodes, Info, Array]:
-    def add_tree(votes: Array, number: Array) -> tuple[Array, tuple[Nodes, Info, Array]]:
-        for_rows, for_features = jax.random.split(jax.random.fold_in(key, number))
-        draws = _bootstrap(data, for_rows)
-        nodes, info = fit(draws * data.weight, for_features)
-        votes += jnp.where(draws[:, None] == 0, nodes.posterior(data.X), 0)
-        judged = data.user_weight * (votes.sum(1) > 0)
-        return votes, (nodes, info, empirical_risk(votes.argmax(1) != data.y, judged))
+def out_of_bag(
+    grown: Grown, copies: UInt8[Array, "trees n"], label: Array, weight: Array
+) -> Float[Array, " trees"]:
+    """The error after each tree, with each row judged by the trees so far that did not draw it."""
+    sums = grown.nodes.weight
 
-    no_votes = jnp.zeros((len(data.y), data.n_classes), data.X.dtype)
-    return jax.lax.scan(add_tree, no_votes, jnp.arange(trees))[1]
+    def add_tree(votes: Array, tree: Array) -> tuple[Array, Array]:
+        votes += jnp.where(copies[tree, :, None] == 0, posteriors(sums[tree, grown.leaf[tree]]), 0)
+        return votes, empirical_risk(votes.argmax(1) != label, weight * (votes.sum(1) > 0))
+
+    no_votes = jnp.zeros((len(label), sums.shape[-1]), sums.dtype)
+    return jax.lax.scan(add_tree, no_votes, jnp.arange(len(copies)))[1]
 
 
 def forest(
