@@ -79,9 +79,9 @@ def compare(workload: Workload, runs: list[dict[str, Any]]) -> dict[str, Any]:
         )
     for peer in other_objectives.PEERS.get(workload.name, lambda task: [])(task):
         ours = float(first["errors"][:, : peer["folds"]].mean(1).min())
-        if ours > peer["error"] + other_objectives.ALLOWANCE:
+        if not other_objectives.is_as_good(workload.metric, ours, peer["error"]):
             raise SystemExit(
-                f"{workload.name}: jaxclass errs on {ours:.2%}, {peer['peer']} on {peer['error']:.2%}"
+                f"{workload.name}: our score is {ours:.4f}, that of {peer['peer']} {peer['error']:.4f}"
             )
         result["peers"].append(peer | {"our_error": ours, "passed": True})
     return result

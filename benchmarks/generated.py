@@ -45,6 +45,8 @@ def load(name: str) -> Dataset:
         return Dataset(X, np.where(y, "AML", "ALL"))
     return {
         "mnist": lambda: pixels(60_000),
+        "letter": lambda: pixels(16_000, 16, 26),
+        "adult": lambda: pixels(32_561, 14, 2),
         "spambase": lambda: pixels(4601, 57, 2),
         "rcv1": lambda: stories(19_341),
         "rcv1_topics": lambda: stories(3000, 101),

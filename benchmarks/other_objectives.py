@@ -15,24 +15,25 @@ from typing import Any
 import joblib
 import numpy as np
 from sklearn.datasets import dump_svmlight_file
-from sklearn.ensemble import AdaBoostClassifier
+from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
-from benchmarks import torch_loops
+from benchmarks import boosting_peers, torch_loops
 from benchmarks.peers import Task
 from benchmarks.tuning import CORES
 from benchmarks.workloads import BATCH, EPOCHS, FOLDS, HIDDEN
 
-ALLOWANCE = 0.005  # Of cross-validated error.
+
+def is_as_good(metric: str, ours: float, peers: float) -> bool:
+    """Within half a point of the peer's cross-validated error, or 2% of its log-loss."""
+    return ours <= (1.02 * peers if metric == "log_loss" else peers + 0.005)
 
 
-def _in_parallel(
-    name: str, one_fold: Callable[[Task, int], tuple[float, float]], task: Task
-) -> dict[str, Any]:
+def _in_parallel(name: str, one_fold: Callable[[Task, int], tuple[float, Any]], task: Task) -> dict[str, Any]:
     """One fold for each process, multiplied up. The error is the best candidate's on those folds."""
     processes = min(CORES, FOLDS)
     runs: Any = joblib.Parallel(processes)(joblib.delayed(one_fold)(task, fold) for fold in range(processes))
@@ -90,6 +91,29 @@ def _staged_boosting(task: Task, fold: int) -> tuple[float, Any]:
     fitted = AdaBoostClassifier(n_estimators=task.workload.values, random_state=0).fit(X, y)
     errors = [np.mean(guess != truth) for guess in fitted.staged_predict(held_out)]
     return time.perf_counter() - begun, errors
+
+
+def _forests(task: Task, fold: int) -> tuple[float, Any]:
+    begun = time.perf_counter()
+    X, y, held_out = task.split(fold)
+    errors = []
+    for point in task.workload.drawn:
+        settings: Any = {
+            "max_depth": point["depth"],
+            "max_features": point["features"],
+            "min_weight_fraction_leaf": point["min_leaf"],
+        }
+        fitted = RandomForestClassifier(task.workload.step, random_state=0, **settings).fit(X, y)
+        errors.append(1 - fitted.score(held_out, task.y[task.ids == fold]))
+    return time.perf_counter() - begun, errors
+
+
+def _boosters(task: Task) -> list[dict[str, Any]]:
+    peers = {"LightGBM": boosting_peers.lightgbm, "XGBoost": boosting_peers.xgboost}
+    found = [
+        _in_parallel(name, one_fold, task) for name, one_fold in peers.items() if find_spec(name.lower())
+    ]
+    return [peer | {"metric": "log_loss"} for peer in found]
 
 
 def _rates_and_penalties(task: Task) -> Iterator[tuple[float, float]]:
@@ -155,5 +179,8 @@ PEERS: dict[str, Callable[[Task], list[dict[str, Any]]]] = {
     ],
     "tree": lambda task: [_in_parallel("GridSearchCV of a tree", _tree_search, task)],
     "boost": lambda task: [_in_parallel("AdaBoostClassifier, staged", _staged_boosting, task)],
+    "forest": lambda task: [_in_parallel("RandomForestClassifier", _forests, task)],
+    "gradient": _boosters,
+    "gradient50": _boosters,
     "mlp": _perceptrons,
 }

@@ -26,6 +26,8 @@ def peak_bytes() -> int:
 
 
 def size_in_bytes(X: Any) -> int:
+    if hasattr(X, "columns"):
+        return int(X.memory_usage().sum())
     return sum(part.nbytes for part in ((X.data, X.indices, X.indptr) if hasattr(X, "indptr") else (X,)))
 
 
@@ -45,7 +47,7 @@ def main(name: str, out: str | None = None) -> None:
     X, y, _, _ = dataset
     if out is None:
         rows = np.random.default_rng(0).integers(len(y), size=len(y))
-        timed(X[rows], y[rows])
+        timed(X.iloc[rows] if hasattr(X, "iloc") else X[rows], y[rows])
         return
     opening, _ = timed(X, y)
     peak = peak_bytes()
@@ -74,7 +76,7 @@ def _findings(workload: Workload, dataset: jc.datasets.Dataset, cv: Any) -> dict
     found: dict[str, Any] = {"result_bytes": 0, "test_error": np.nan, "best": np.nan, "converged": True}
     if workload.permutations:  # A fit that did not converge would have raised.
         return found | {"errors": [[cv.score]], "ids": jc.kfold(jc.data(X, y), FOLDS).ids[0]}
-    found |= {"errors": cv.scores["error"], "ids": cv.folds.ids[0], "converged": cv.converged.all()}
+    found |= {"errors": cv.scores[workload.metric], "ids": cv.folds.ids[0], "converged": cv.converged.all()}
     found["best"] = cv.best[workload.penalty]
     if workload.folds == "loo":
         found["held_out"] = [cv._outcomes.scores(value)[:, 0, 1] for value in range(workload.values)]

@@ -42,6 +42,8 @@ def record(name: str, result: dict[str, Any], root: Path = ROOT) -> str:
 def _peer(peer: dict[str, Any]) -> str:
     if "error" in peer:
         errors = f"error {peer['error']:.2%} against our {peer['our_error']:.2%}"
+        if peer.get("metric") == "log_loss":
+            errors = f"log-loss {peer['error']:.4f} against our {peer['our_error']:.4f}"
         return f"{peer['peer']} ({errors}): {peer['seconds']:.3g} s"
     if peer["gap"] is None:
         return f"{peer['peer']}: stopped as slower"
@@ -88,7 +90,7 @@ def tables(results: dict[str, Any]) -> str:
         for place, names in places.items()
     ]
     tested = [
-        f"`{name}` chooses `{r['setting']}` = {r['best']:.2g}; its test error is {r['test_error']:.2%}."
+        f"`{name}` chooses `{r['setting']}` = {r['best']:.3g}; its test error is {r['test_error']:.2%}."
         for name, r in results.items()
         if r["test_error"] is not None
     ]

@@ -35,14 +35,21 @@ class Workload:
     # A model of its own is judged by cross-validated error, against peers with other objectives.
     model: Callable[..., jc.Model] | None = None
     axes: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # Beside the penalty.
-    counted: bool = False  # The axis is no penalty, but a count from 1 to `values`.
+    counted: bool = False  # The axis is no penalty, but the first `values` multiples of `step`.
+    step: int = 1
+    drawn: tuple[dict[str, float], ...] = ()  # Settings of a random search, in the place of `axes`.
+    metric: str = "error"
     folds: int | str = FOLDS
     permutations: int = 0  # Of a nested cross-validation.
     edits: int = 0  # Calls that follow the job and are timed in its place.
 
     @property
     def strengths(self) -> np.ndarray:
-        return np.arange(1, self.values + 1) if self.counted else np.logspace(*self.powers, self.values)
+        return (
+            self.step * np.arange(1, self.values + 1)
+            if self.counted
+            else np.logspace(*self.powers, self.values)
+        )
 
     def grid(self, **settings: Any) -> jc.Grid:
         def model(**point: Any) -> jc.Model:
@@ -50,13 +57,19 @@ class Workload:
             last = make(**point, **settings)
             return jc.chain(jc.standardize(), last) if self.standardized else last
 
+        if self.drawn:
+            return jc.candidates(
+                model, [point | {self.penalty: value} for point in self.drawn for value in self.strengths]
+            )
         return jc.grid(model, **self.axes, **{self.penalty: self.strengths})
 
     def run(self, X: Any, y: Any, **options: Any) -> Any:
         if self.permutations:
             nested = jc.tuned(self.grid(), FOLDS)
             return jc.permutation_test(nested, X, y, self.permutations, self.folds, progress=False)
-        return jc.cross_validate(self.grid(), X, y, folds=self.folds, progress=False, **options)
+        return jc.cross_validate(
+            self.grid(), X, y, folds=self.folds, metric=self.metric, progress=False, **options
+        )
 
     def hyperplanes(self, cv: jc.CrossValidation) -> tuple[np.ndarray, np.ndarray]:
         """Every lane's w and b, with the leading axes [values, folds], in any standardized features."""
@@ -89,6 +102,42 @@ def breast_cancer(source: Source | None = None) -> jc.datasets.Dataset:
 def golub(source: Source = jc.datasets.load) -> jc.datasets.Dataset:
     X, y, _, _ = source("golub")
     return jc.datasets.Dataset(X, (y == "AML").astype(int))
+
+
+def clusters(source: Source | None = None, rows: int = 50_000) -> jc.datasets.Dataset:
+    from sklearn.datasets import make_classification
+
+    X, y = make_classification(
+        rows, 50, n_informative=20, n_redundant=10, n_clusters_per_class=8, random_state=1
+    )
+    return jc.datasets.Dataset(np.asarray(X, np.float32), np.asarray(y))
+
+
+def forest_settings(count: int) -> tuple[dict[str, float], ...]:
+    random = np.random.default_rng(1)
+    return tuple(
+        {
+            "depth": int(random.integers(8, 31)),
+            "features": random.uniform(0.1, 0.6),
+            "min_leaf": 10 ** random.uniform(-5, -3),
+        }
+        for _ in range(count)
+    )
+
+
+def _boosting(name: str, load: Callable[..., jc.datasets.Dataset]) -> Workload:
+    axes = {"depth": [4, 6, 8], "learning_rate": [0.03, 0.1, 0.3]}
+    return Workload(
+        name,
+        load,
+        30,
+        penalty="rounds",
+        model=jc.gradient_boosting,
+        axes=axes,
+        counted=True,
+        step=10,
+        metric="log_loss",
+    )
 
 
 _partial = functools.partial
@@ -133,6 +182,18 @@ WORKLOADS = {
         ),
         Workload("tree", _partial(digits, 20_000), 12, penalty="depth", model=jc.tree, counted=True),
         Workload("boost", _partial(eights, 10_000), 200, penalty="rounds", model=jc.adaboost, counted=True),
+        Workload(
+            "forest",
+            _partial(public, "letter"),
+            1,
+            penalty="trees",
+            model=jc.forest,
+            counted=True,
+            step=100,
+            drawn=forest_settings(8),
+        ),
+        _boosting("gradient", _partial(public, "adult")),
+        _boosting("gradient50", clusters),
         Workload(
             "mlp",
             _partial(digits, 20_000),
