@@ -123,7 +123,7 @@ def test_libsvm(run, tmp_path):
 
 def test_only_trees_go_unscaled():
     plain = {name for name in NAMES if not hasattr(default_grid(name, 4, True).models[0], "steps")}
-    assert plain == {"tree", "forest", "adaboost"}
+    assert plain == {"tree", "forest", "adaboost", "gradient_boosting"}
 
 
 def test_tied_errors_go_to_the_better_log_loss_in_the_summary_the_estimate_and_the_file(run):
