@@ -111,6 +111,17 @@ def test_they_do_so_in_float64_and_on_scaled_columns(float64):
         assert assert_same_in_both_forms(jc.tree(8), scaled)[0].threshold.dtype == np.float64
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [jc.tree(3), jc.gradient_boosting(2, depth=2)], ids=["tree", "boosting"])
+def test_so_do_the_hosts_programs_which_are_called_in_32_bits(model, monkeypatch):
+    random = np.random.default_rng(0)
+    X, weights = random.normal(size=(60, 300)), random.uniform(1, 2, 60)
+    y = X[:, -1] + random.normal(size=60) > 0
+    expected = jc.fit(model, X, y, weights).predict_proba(X)
+    monkeypatch.setenv("JAXCLASS_NATIVE", "0")
+    np.testing.assert_allclose(jc.fit(model, X, y, weights).predict_proba(X), expected, atol=1e-5)
+
+
 ODD = {
     "no weight": lambda X, weights: (X, 0 * weights),
     "one live row": lambda X, weights: (X, np.eye(len(X))[3]),

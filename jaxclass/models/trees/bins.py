@@ -34,7 +34,7 @@ def binned(X: Affine, weight: Float[Array, " n"], bins: int | None, category: np
     """Without its shift. With no `bins`, each distinct value has a code."""
     live = weight > 0
     codes = max(min(bins or len(X), len(X)), category.max() + 1) + 1
-    features = np.flatnonzero(category <= 1)
+    features = np.flatnonzero(category <= 1).astype(np.int32)
     values = jnp.where(X.scale == 0, 0, as_array(X.base) * X.scale)
     values = collapsed(values, jnp.asarray(category) if category.any() else None)[:, features]
 

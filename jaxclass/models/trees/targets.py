@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
@@ -21,9 +20,9 @@ WEIGHT_ROUNDING = 2.0**-21
 _TIE = 16 * WEIGHT_ROUNDING  # Of a gain, which magnifies that rounding, as it is a difference of shares.
 _CLASS_BITS = 62
 _NEWTON_BITS = 30  # So that a kernel can add a gradient and a curvature as one number.
-# Of a total. With the least, a unit and its inverse are finite: in float64, and for Newton's in float32.
-_CLASS_EXPONENTS = np.arange(-900, 1025)
-_NEWTON_EXPONENTS = np.arange(-90, 1025)
+# Of a total. With it, a unit and its inverse are finite: in float64, and for Newton's in float32.
+_LEAST_CLASS_EXPONENT = -900
+_LEAST_NEWTON_EXPONENT = -90
 
 NEWTON = "newton"
 GRADIENT = 0
@@ -130,7 +129,9 @@ def target_of(
     sampled = weight > 0
     total = weight.sum()
     label = jnp.where(sampled, sample.label, 0)
-    factor = _magnifier(jnp.zeros(channels, jnp.float64).at[label].add(weight), _CLASS_BITS, _CLASS_EXPONENTS)
+    factor = _magnifier(
+        jnp.zeros(channels, jnp.float64).at[label].add(weight), _CLASS_BITS, _LEAST_CLASS_EXPONENT
+    )
     amount = jnp.maximum((weight * factor[label]).astype(jnp.int64), sampled)
     failed = ~(total > 0) | ~jnp.isfinite(total)
     return Target(
@@ -145,13 +146,13 @@ def _newton_target(sample: Sample, weight: Array, least_share: Array) -> Target:
     sampled = share > 0
     weighted = jnp.where(weight[:, None] > 0, share[:, None] * derivatives, 0)
     sizes = jnp.abs(weighted).sum(0, dtype=jnp.float64)
-    factor = _magnifier(sizes, _NEWTON_BITS, _NEWTON_EXPONENTS)
+    factor = _magnifier(sizes, _NEWTON_BITS, _LEAST_NEWTON_EXPONENT)
     amount = jnp.rint(weighted * factor).astype(jnp.int64).at[:, CURVATURE].max(sampled)
     curvature = amount[:, CURVATURE].sum() / factor[CURVATURE]
     l2 = jnp.asarray(sample.l2, jnp.float64)
     return Target(
         criterion=NEWTON,
-        channel=jnp.broadcast_to(jnp.array([GRADIENT, CURVATURE]), amount.shape),
+        channel=jnp.broadcast_to(jnp.array([GRADIENT, CURVATURE], jnp.int32), amount.shape),
         amount=amount,
         unit=1 / factor,
         sampled=sampled,
@@ -162,7 +163,13 @@ def _newton_target(sample: Sample, weight: Array, least_share: Array) -> Target:
     )
 
 
-def _magnifier(total: Array, bits: int, exponents: np.ndarray) -> Array:
-    """The power of two that brings a total to just under 2^bits."""
-    place = jnp.sum(total[..., None] >= 2.0 ** exponents[:-1], -1)
-    return jnp.asarray(2.0 ** (bits - exponents))[place]
+def _magnifier(total: Array, bits: int, least_exponent: int) -> Array:
+    """The power of two that brings a total to just under 2^bits, by bisection.
+
+    A table of powers will not do: JAX passes a large constant as an argument, and so cuts it to 32 bits.
+    """
+    factor = jnp.full_like(total, 2.0 ** (bits - least_exponent))
+    for step in (512, 512, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1):
+        smaller = factor * 2.0**-step
+        factor = jnp.where(total * smaller >= 2.0 ** (bits - 1), smaller, factor)
+    return factor
