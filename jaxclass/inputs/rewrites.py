@@ -45,14 +45,12 @@ class TellCategories(Rewrite):
         if told is not None:
             return told(self.sizes)
         inner = inner_models(model)
-        reached = 0 if is_users(type(model)) else len(inner)  # The user's own wrapper may change X.
+        if not inner or is_users(type(model)):  # The user's own wrapper may change X.
+            return model
+        reached = len(inner)
         if isinstance(model, Chain):
             reached = 1 + len(list(itertools.takewhile(_keeps_indicators, inner[:-1])))
-        return (
-            with_inner_models(model, [*map(self.model, inner[:reached]), *inner[reached:]])
-            if inner
-            else model
-        )
+        return with_inner_models(model, [*map(self.model, inner[:reached]), *inner[reached:]])
 
 
 def _keeps_indicators(step: Model) -> bool:

@@ -161,3 +161,10 @@ def _at_most_one(share: PerRow) -> PerRow:
 def _or_infinite(conjugate: PerRow) -> PerRow:
     """Outside a conjugate's domain, its logarithms give NaN."""
     return jnp.where(jnp.isnan(conjugate), jnp.inf, conjugate)
+
+
+def usable_curvature(value: Array, slope: Array, second: Array) -> Array:
+    """The size of a user's loss's second derivative, kept from 0 wherever the loss has a slope."""
+    # Where the loss is straight, Newton's step has no length; the distance to a loss of 0 lends one.
+    least = 0.01 * jnp.abs(slope) * (jnp.abs(slope) / (jnp.abs(value) + jnp.abs(slope) + 1e-30))
+    return jnp.where(jnp.isfinite(second), jnp.maximum(jnp.abs(second), least), least)

@@ -16,7 +16,7 @@ from jaxclass.core.user_code import call_traced, split_keywords
 from jaxclass.functional import losses
 from jaxclass.models.linear.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
 from jaxclass.models.linear.left_out import anchor_for, leave_one_out
-from jaxclass.solvers.losses import Exponential, LogLoss, SquaredHinge
+from jaxclass.solvers.losses import Exponential, LogLoss, SquaredHinge, usable_curvature
 from jaxclass.solvers.problem import Derivatives, ModelLoss
 
 _BUILT_IN = {
@@ -50,9 +50,7 @@ class _ExampleLoss:
             return jax.jvp(lambda z: self.value(z, args), (z,), (jnp.ones_like(z),))
 
         (value, slope), (_, second) = jax.jvp(with_slope, (z,), (jnp.ones_like(z),))
-        # Where the loss is straight, Newton's step has no length; the distance to a loss of 0 lends one.
-        least = 0.01 * jnp.abs(slope) * (jnp.abs(slope) / (jnp.abs(value) + jnp.abs(slope) + 1e-30))
-        return jnp.where(jnp.isfinite(second), jnp.maximum(jnp.abs(second), least), least)[None]
+        return usable_curvature(value, slope, second)[None]
 
     def _slope(self, z: Float[Array, "1 n"], args: Any) -> Float[Array, "1 n"]:
         return jax.grad(lambda z: self.value(z, args).sum())(z)

@@ -85,9 +85,8 @@ class AdaBoost:
                 f"real AdaBoost takes two classes, but there are {data.n_classes}; "
                 'use variant="discrete", or jc.one_vs_rest(...)'
             )
-        members, each, vote, error, done = (_boost_trees if isinstance(self.base, Tree) else _boost_any)(
-            self, data, key
-        )
+        boost = _boost_trees if isinstance(self.base, Tree) else _boost_any
+        members, each, vote, error, done = boost(self, data, key)
         count = jnp.minimum(done, self.rounds.count)
         asked = jnp.arange(len(vote)) < self.rounds.count
         failed = jnp.any(each.failed & asked)

@@ -59,9 +59,9 @@ def distinct_values(x: Array, fill: float) -> tuple[Array, Int[Array, " n"]]:
     """
     ordered, rows = jax.lax.sort_key_val(x, jnp.arange(len(x), dtype=jnp.int32), is_stable=False)
     place = jnp.cumsum(jnp.append(False, ordered[1:] != ordered[:-1]), dtype=jnp.int32)
-    return jnp.full(len(x) + 1, fill, x.dtype).at[place].set(ordered), jnp.zeros_like(rows).at[rows].set(
-        place
-    )
+    distinct = jnp.full(len(x) + 1, fill, x.dtype).at[place].set(ordered)
+    place_of_row = jnp.zeros_like(rows).at[rows].set(place)
+    return distinct, place_of_row
 
 
 def _codes(x: Float[Array, " n"], weight: Float[Array, " n"], bins: int | None) -> Int[Array, " n"]:

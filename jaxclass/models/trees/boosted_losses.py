@@ -12,9 +12,9 @@ from jaxclass.core.user_code import Keywords, call_traced, split_keywords
 from jaxclass.functional import losses
 from jaxclass.models.trees.nodes import floored_log
 from jaxclass.models.trees.rounds import Scores
+from jaxclass.solvers.losses import usable_curvature
 
-_STEPS_TO_THE_CONSTANT = 30  # Each moves by at most 1, and a class's log-odds are at least ln 1e-12.
-_STRAIGHT = 0.01  # As in `linear`: where a loss is straight, a step is at most 100 times its distance to 0.
+_STEPS_TO_THE_CONSTANT = 30  # Together they can move a score by about 18.
 
 
 class BoostedLoss(NamedTuple):
@@ -62,10 +62,8 @@ class BoostedLoss(NamedTuple):
     def _of_function(self, scores: Scores) -> tuple[Scores, Scores]:
         def of_example(own: Array, y: Array) -> tuple[Array, Array]:
             value, gradient = jax.value_and_grad(self._value)(own, y)
-            second = jnp.abs(jnp.diagonal(jax.hessian(self._value)(own, y)))
-            slope = jnp.abs(gradient)
-            least = _STRAIGHT * slope * (slope / (jnp.abs(value) + slope + 1e-30))
-            return gradient, jnp.where(jnp.isfinite(second), jnp.maximum(second, least), least)
+            second = jnp.diagonal(jax.hessian(self._value)(own, y))
+            return gradient, usable_curvature(value, gradient, second)
 
         y = signs(self.data).astype(scores.dtype) if len(scores) == 1 else self.data.y
         return jax.vmap(of_example, (1, 0), 1)(scores, y)

@@ -37,7 +37,7 @@ from jaxclass.models.trees.targets import NEWTON
 from jaxclass.solvers.lanes import without_derivative
 
 _BY_ROWS: dict[str | None, float] = {None: -1.0}  # As a traced value.
-# The defaults, in rows. Over eleven public tables they gave a lower log-loss than any fixed shares.
+# The defaults, in rows. Over eleven tables, settings by rows gave a lower log-loss than the shares tried.
 _ROWS_OF_PENALTY = 0.3
 _ROWS_OF_A_LEAF = 50
 _LEAST_LEAVES = 10  # That the default allows, however few the rows.

@@ -121,9 +121,9 @@ def _tree_results(form: Form, count: int, dtype: jnp.dtype) -> list[jax.ShapeDty
 
 def _grown(form: Form, arrays: list[Array], trees: tuple[int, ...]) -> Grown:
     *of_nodes, levels, converged, failed = (array.reshape((*trees, *array.shape[1:])) for array in arrays)
-    fields: dict[str, Any] = dict(zip(_GROWN, of_nodes, strict=True)) | (
-        {} if form.words else {"listed": None}
-    )
+    fields: dict[str, Any] = dict(zip(_GROWN, of_nodes, strict=True))
+    if not form.words:
+        fields["listed"] = None
     return Grown(Nodes(**fields, origin=None, depth=None), jnp.zeros(0, jnp.int32), levels, converged, failed)
 
 
