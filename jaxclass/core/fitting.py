@@ -108,7 +108,7 @@ def map_labels(
     inputs = jnp.asarray(data.y, jnp.int32).T, *each
     if sparing:
         return sparing_vmap(one, count)(*inputs)
-    if together is None:
+    if together is None or together >= count:
         return jax.vmap(one)(*inputs)
 
     def some(columns: Array) -> T:

@@ -85,11 +85,14 @@ class Tiling(NamedTuple):
             stages whole.
         shared_bytes: Memory that a path needs once, however few its lanes, as for a Gram matrix.
         whole_fits: Folds share no work, so a tile takes candidates first, and may have a single fit.
+        walks_paths: A CPU kernel takes a tile's lanes down their paths itself. The tile gets no `start`, and
+            all its paths have the one `shared_bytes`, which XLA does not count.
     """
 
     lanes: int
     shared_bytes: int = 0
     whole_fits: bool = False
+    walks_paths: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,7 +104,7 @@ class Traits:
         takes_start: `fit` takes `start=`, a guess at its parameters from earlier fits along a path.
         random: It draws rows or numbers, so a fold need not equal a fit on that fold's rows.
         counts_rows: A row of weight k is not k copies.
-        tiling: A function of the Data that gives a `Tiling`.
+        tiling: A function of the Data that gives a `Tiling`, or None for the usual one.
         bulky: Its parameters are large beside the time that a fit takes. New rows are scored in few calls,
             and if a search's parameters would not all fit in memory, not even the winner's are kept.
         draws_batches: It only takes rows of X and casts them itself, so X may stay uint8, or on disk.
@@ -132,7 +135,7 @@ class Traits:
     takes_start: bool = False
     random: bool = False
     counts_rows: bool = False
-    tiling: Callable[[Data], Tiling] | None = None
+    tiling: Callable[[Data], Tiling | None] | None = None
     bulky: bool = False
     draws_batches: bool = False
     seeds: tuple[ArrayLike, ...] = ()
@@ -155,8 +158,8 @@ class Traits:
     def tiles_for(self, data: Data) -> Tiling | None:
         if self.tiling is None:
             return None
-        wish = self.tiling(data) if callable(self.tiling) else None
-        if not isinstance(wish, Tiling):
+        wish = self.tiling(data) if callable(self.tiling) else self.tiling
+        if not (callable(self.tiling) and isinstance(wish, Tiling | None)):
             raise TypeError("the trait `tiling` must be a function of the Data that gives jc.Tiling(...)")
         return wish
 
@@ -207,12 +210,15 @@ def _fit_has_start(kind: type[Model]) -> bool:
     return "start" in inspect.signature(kind.fit).parameters
 
 
-def _joint_tiling(tilings: list[Callable[[Data], Any]], data: Data) -> Tiling:
+def _joint_tiling(tilings: list[Callable[[Data], Any]], data: Data) -> Tiling | None:
     """The narrowest wish for whole fits, or else the outermost wish."""
-    wishes = [tiling(data) for tiling in tilings]
+    wishes = list(filter(None, (tiling(data) for tiling in tilings)))
+    if not wishes:
+        return None
     shared_bytes = sum(wish.shared_bytes for wish in wishes)
     whole = [wish.lanes for wish in wishes if wish.whole_fits]
-    return Tiling(min(whole, default=wishes[0].lanes), shared_bytes, whole_fits=bool(whole))
+    walks_paths = not whole and any(wish.walks_paths for wish in wishes)
+    return Tiling(min(whole, default=wishes[0].lanes), shared_bytes, bool(whole), walks_paths)
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:

@@ -17,7 +17,7 @@ from jaxclass.core.rows import Streamed
 from jaxclass.core.views import is_sparse
 from jaxclass.engine.cache import Program, Request
 from jaxclass.engine.grid import Family
-from jaxclass.engine.padding import Padding
+from jaxclass.engine.padding import Ladder, Padding
 from jaxclass.engine.programs import (
     Shape,
     anchor_tile,
@@ -33,6 +33,7 @@ MAX_FOLDS = 256  # In a tile. Each holds a few vectors of all rows.
 _DENSE_LANES = 25  # Fewer waste the matrix products. More lose warm starts, and wait for the slowest.
 _SPARSE_LANES = 5  # Sparse products gain less from width than from good starts.
 _COARSE_FOLDS = 5  # The usual count, and half of the next most usual.
+_COARSE_STEPS = Ladder(1, least=16)
 _ACCELERATOR_WIDTH = 4  # Times a CPU's lanes.
 _NO_SAVING = 1.05  # The ratio of a tile's memory to that of one with at least a third fewer lanes.
 _ROWS_FOR_EACH_DROPPED = 50  # With as many, every fold's fit is close to the fit to all rows,
@@ -71,6 +72,7 @@ class TilePrograms:
         self._placement = placement
         self._family = family
         self._model = family.model(family.first)
+        self._wish = Traits.of(self._model).tiles_for(task.data)
         self._padding = padding_for(task, placement, family)
         self._block_size = self._padding.block(task.held_out.block, len(task.folds))
         self._blank = Tile(np.full((shape.runs, shape.steps), family.first), np.zeros(shape.folds, np.int32))
@@ -85,7 +87,10 @@ class TilePrograms:
     @property
     def bytes(self) -> int:
         """Their working memory on a device, or 0 if that is not known. It waits for the compiler."""
-        return max((program.bytes for program in (self.fitting, self._scoring) if program), default=0)
+        if self.fitting is None or self._scoring is None:
+            return 0
+        uncounted = self._wish.shared_bytes if self._wish and self._wish.walks_paths else 0
+        return max(self.fitting.bytes + uncounted, self._scoring.bytes)
 
     def _compile(self) -> None:
         data, folds = self._task.placed(self._placement, self._padding)
@@ -94,7 +99,8 @@ class TilePrograms:
         # A coarse tile takes a start even if it is the only one, so that a longer path finds it compiled.
         has_later_steps = self._family.length > (1 if self._padding.coarse else self.shape.steps)
         has_path = "path" in self._family.layout.roles and not self._family.staged
-        if start is None and has_later_steps and has_path and traits.takes_start:
+        wants_start = traits.takes_start and not (self._wish and self._wish.walks_paths)
+        if start is None and has_later_steps and has_path and wants_start:
             params, _ = self._placement.of_one_tile(self._fit_request(data, folds, None).forms())
             start = self.no_guess = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
         self.fitting = self._fit_request(data, folds, start).compile()
@@ -239,7 +245,8 @@ def fill(whole: Shape, wish: Tiling, staged: bool) -> Shape:
     folds = _even(whole.folds, min(wish.lanes // before_folds, MAX_FOLDS))
     steps = _even(whole.steps, wish.lanes // folds)
     # Each path builds its own Gram matrix, so beside one a second path could only add padding.
-    runs = 1 if wish.shared_bytes else _even(whole.runs, wish.lanes // (folds * steps))
+    is_alone = wish.shared_bytes and not wish.walks_paths
+    runs = 1 if is_alone else _even(whole.runs, wish.lanes // (folds * steps))
     return Shape(runs, folds, steps)
 
 
@@ -267,6 +274,8 @@ def _lanes_to_divide(task: Task, resources: Resources, family: Family, wish: Til
     if not padding_for(task, resources.placement, family).coarse:
         return whole, wish
     beside = max(wish.lanes // _COARSE_FOLDS, 1)
+    if wish.walks_paths:  # Repeats cost the kernel nothing, but each is scored.
+        beside = min(beside, _COARSE_STEPS.above(whole.steps if whole.steps > 1 else whole.runs))
     if whole.steps > 1:
         return Shape(1, _COARSE_FOLDS, beside), Tiling(_COARSE_FOLDS * beside)
     return Shape(beside if whole.runs > 1 else 1, _COARSE_FOLDS, 1), Tiling(_COARSE_FOLDS * beside)

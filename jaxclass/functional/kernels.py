@@ -62,6 +62,16 @@ class Kernel:
     def takes_gamma(self) -> bool:
         return "gamma" in inspect.signature(self.function).parameters
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.function in _BY_NAME.values()
+
+    def with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Every setting that the function is called with."""
+        call = inspect.signature(self.function).bind_partial(**dict(self.fixed), **settings)
+        call.apply_defaults()
+        return call.arguments
+
     def gamma(self, given: Any, X: Affine, weight: Array) -> Array:
         """`given`, or by default 1 over the total variance of the training rows."""
         if given is None:
@@ -90,7 +100,7 @@ class Kernel:
             with jax.default_matmul_precision("highest"):
                 return call_traced(self.function, A, B, **dict(self.fixed), **settings)
 
-        if self.function in _BY_NAME.values():
+        if self.is_built_in:
             return function(A, B)
         d = A.shape[1]
         try:

@@ -2,25 +2,9 @@
 #pragma once
 
 #include "growing.h"
+#include "vectors.h"
 
 namespace jaxclass {
-
-// For x that is not positive, to the last digit or so, and with no call that would keep a loop scalar.
-inline float exponential(float x) {
-  constexpr float kRounder = 0x1.8p23f;  // A sum with it has no fraction.
-  constexpr float kLog2High = 0.693359375f;
-  constexpr float kLog2Low = -2.12194440e-4f;
-  x = x < -87 ? -87 : x;
-  float biased = x * 1.44269504f + kRounder;
-  float twos = biased - kRounder;
-  float rest = x - twos * kLog2High - twos * kLog2Low;
-  float series = 1.0f / 5040;
-  for (float coefficient : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f})
-    series = series * rest + coefficient;
-  return series * bits_as<float>((bits_as<uint32_t>(biased) + 127) << 23);
-}
-
-inline double exponential(double x) { return std::exp(x); }
 
 template <class Real>
 JAXCLASS_VECTORIZED void logistic_derivatives(const Real* __restrict score, const int32_t* __restrict label,

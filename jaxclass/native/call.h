@@ -105,6 +105,16 @@ inline void claim_pages([[maybe_unused]] void* begin, [[maybe_unused]] size_t by
 #endif
 }
 
+// For memory that is read here and there, where finding the pages would take longer than reading them.
+inline void prefer_large_pages([[maybe_unused]] void* begin, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kWorthACall = 1 << 22;
+  if (bytes < kWorthACall) return;
+  size_t before = reinterpret_cast<uintptr_t>(begin) % sysconf(_SC_PAGESIZE);
+  madvise(static_cast<char*>(begin) - before, before + bytes, MADV_HUGEPAGE);
+#endif
+}
+
 // Every call's first argument is a scalar in the type of its real numbers.
 class Call {
  public:

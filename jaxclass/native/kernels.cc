@@ -4,7 +4,11 @@
 #include "adaboost.h"
 #include "binning.h"
 #include "boosting.h"
+#include "decomposition.h"
+#include "dual_ascent.h"
 #include "growing.h"
+#include "lasso.h"
+#include "newton_step.h"
 #include "out_of_bag.h"
 #include "predicting.h"
 
@@ -49,14 +53,8 @@ struct ByLane {
 template <class Real>
 struct Predict {
   static void run(const Call& call, Threads& threads) {
-    std::deque<Prediction<Real>> lanes;
-    for (size_t number = 0; number < call.lanes(); ++number) {
-      Lane lane = call.lane<Real>(number);
-      lanes.emplace_back(lane);
-    }
-    Lanes<Real> all;
-    for (const Prediction<Real>& lane : lanes) all.push_back(&lane);
-    auto groups = grouped<Real>(all, &Prediction<Real>::has_rows_of);
+    std::deque<Prediction<Real>> lanes = read_lanes<Real, Prediction<Real>>(call);
+    auto groups = grouped(all_of(lanes), &Prediction<Real>::has_rows_of);
     threads.each(groups.size(), [&](size_t group) { predict(groups[group], threads); });
   }
 };
@@ -101,6 +99,14 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxclass_adaboost,
                               jaxclass::handle<jaxclass::ByLane<jaxclass::AdaBoosting>::Kernel>,
                               jaxclass::any_arrays());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxclass_predict, jaxclass::handle<jaxclass::Predict>, jaxclass::any_arrays());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxclass_kernel_svm, jaxclass::handle<jaxclass::Decomposition>,
+                              jaxclass::any_arrays());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxclass_lasso, jaxclass::handle<jaxclass::Lasso>, jaxclass::any_arrays());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxclass_newton_step,
+                              jaxclass::handle<jaxclass::ByLane<jaxclass::NewtonStep>::Kernel>,
+                              jaxclass::any_arrays());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxclass_dual_ascent, jaxclass::handle<jaxclass::DualAscent>,
+                              jaxclass::any_arrays());
 
 extern "C" {
 

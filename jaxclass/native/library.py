@@ -5,9 +5,9 @@ import functools
 import os
 import signal
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxclass.core.checks import warn
 
+T = TypeVar("T")
+
 _KERNELS = (
     "jaxclass_bin",
     "jaxclass_grow",
@@ -23,6 +25,10 @@ _KERNELS = (
     "jaxclass_adaboost",
     "jaxclass_out_of_bag",
     "jaxclass_predict",
+    "jaxclass_kernel_svm",
+    "jaxclass_lasso",
+    "jaxclass_newton_step",
+    "jaxclass_dual_ascent",
 )
 _FOLDER = Path(__file__).parent
 _FILE = _FOLDER / "kernels.cpu.so"
@@ -32,6 +38,18 @@ def in_use() -> bool:
     """Whether a program that is traced now gets the kernels."""
     wanted = jax.default_backend() == "cpu" and os.environ.get("JAXCLASS_NATIVE") != "0"
     return wanted and loaded() is not None
+
+
+def compiled(function: Callable[..., T], static: Sequence[int] = ()) -> Callable[..., T]:
+    """`jit`, with one program for the kernels and another for the wide forms."""
+    places = [0, *(place + 1 for place in static)]
+    program = jax.jit(lambda native, *arguments: function(*arguments), static_argnums=places)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> T:
+        return program(in_use(), *arguments)
+
+    return call
 
 
 @functools.cache
@@ -55,7 +73,7 @@ def loaded() -> ctypes.CDLL | None:
 
 def _lacking(why: str) -> None:
     remedy = "Install jaxclass again with g++ or clang++ on the path, or set JAXCLASS_NATIVE=0."
-    warn([f"The CPU kernels {why}, so trees run in plain JAX, which is many times slower there. {remedy}"])
+    warn([f"The CPU kernels {why}, so trees, SVMs and the lasso run far slower, in plain JAX. {remedy}"])
 
 
 def get_ready() -> bool:

@@ -6,54 +6,73 @@
 namespace jaxclass {
 
 template <class Real>
-struct Matrix {
+struct Features {
   Array<const Real> values;     // [n, d]; or if X is sparse, [chunks, width], where padding is 0.
   Array<const int32_t> column;  // Of each sparse value.
   Array<const int32_t> chunks;  // [n, 2]: where each sparse row begins and ends.
   Array<const Real> row_scale;  // Of a sparse X.
   Array<const Real> scale;
-  Array<const int32_t> category;  // 0 for a number; k for the kth of some neighbouring indicators.
   bool is_sparse;
   size_t n;
   size_t d;
 
-  explicit Matrix(Lane& lane) {
+  explicit Features(Lane& lane) {
     values = lane.input<Real>({kAny, kAny});
     column = lane.input<int32_t>({kAny, values.shape[1]});
     is_sparse = column.shape[0] > 0;
     chunks = lane.input<int32_t>({kAny, 2});
     row_scale = lane.input<Real>({chunks.shape[0]});
     scale = lane.input<Real>({is_sparse ? kAny : values.shape[1]});
-    category = lane.input<int32_t>({scale.shape[0]});
     n = is_sparse ? chunks.shape[0] : values.shape[0];
     d = scale.shape[0];
     require(n < (size_t(1) << 31) && d > 0, "X has too many rows, or no columns");
     require(!is_sparse || column.shape[0] == values.shape[0], "a sparse X needs a column for each value");
-    for (size_t feature = 0; feature < d; ++feature) {
-      int32_t number = category[feature];
-      bool follows = number > 1 && feature > 0 && category[feature - 1] == number - 1;
-      require(number == 0 || (!is_sparse && (number == 1 || follows)), "the categories are out of order");
-    }
   }
 
-  bool operator==(const Matrix& other) const {
+  bool operator==(const Features& other) const {
     return values == other.values && column == other.column && chunks == other.chunks &&
-           row_scale == other.row_scale && scale == other.scale && category == other.category;
+           row_scale == other.row_scale && scale == other.scale;
   }
 
   const Real* dense_row(size_t row) const { return &values[row * d]; }
+
+  size_t stored() const { return values.shape[0] * values.shape[1]; }
+
+  // Where a sparse row begins and ends among the values.
+  std::pair<size_t, size_t> entries(size_t row) const {
+    return {chunks[2 * row] * values.shape[1], chunks[2 * row + 1] * values.shape[1]};
+  }
 
   // `visit(feature, value)` for each entry of a sparse row. Its `scale` is yet to be applied.
   template <class Visit>
   void each_entry(size_t row, Visit visit) const {
     int64_t begin = chunks[2 * row];
-    int64_t end = chunks[2 * row + 1];
-    require(0 <= begin && end <= values.shape[0], "a sparse row lies outside X");
-    for (int64_t entry = begin * values.shape[1]; entry < end * values.shape[1]; ++entry) {
+    int64_t last = chunks[2 * row + 1];
+    require(0 <= begin && begin <= last && last <= values.shape[0], "a sparse row lies outside X");
+    for (auto [entry, end] = entries(row); entry < end; ++entry) {
       if (values[entry] == 0) continue;
       require(size_t(column[entry]) < d, "a sparse column lies outside X");
       visit(size_t(column[entry]), values[entry] * row_scale[row]);
     }
+  }
+};
+
+template <class Real>
+struct Matrix : Features<Real> {
+  using Features<Real>::d;
+  Array<const int32_t> category;  // 0 for a number; k for the kth of some neighbouring indicators.
+
+  explicit Matrix(Lane& lane) : Features<Real>(lane), category(lane.input<int32_t>({int64_t(d)})) {
+    for (size_t feature = 0; feature < d; ++feature) {
+      int32_t number = category[feature];
+      bool follows = number > 1 && feature > 0 && category[feature - 1] == number - 1;
+      require(number == 0 || (!this->is_sparse && (number == 1 || follows)),
+              "the categories are out of order");
+    }
+  }
+
+  bool operator==(const Matrix& other) const {
+    return Features<Real>::operator==(other) && category == other.category;
   }
 
   // How many features the column has that begins at this one.

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxclass.core.sparse import Sparse
@@ -10,21 +11,18 @@ from jaxclass.core.views import Affine
 
 
 def matrix_arguments(X: Affine, category: ArrayLike | None) -> list[ArrayLike]:
-    """They leave out the shift of X."""
-    base = X.base
-    d = X.shape[1]
-    by_feature = [
-        jnp.asarray(X.scale, X.dtype),
-        np.zeros(d, np.int32) if category is None else jnp.asarray(category, jnp.int32),
-    ]
+    """Those of a `Matrix`. They leave out the shift of X."""
+    numbers = np.zeros(X.shape[1], np.int32) if category is None else jnp.asarray(category, jnp.int32)
+    return [*feature_arguments(X.base, X.scale), numbers]
+
+
+def feature_arguments(base: Array | Sparse, scale: ArrayLike) -> list[ArrayLike]:
+    """Those of `Features`."""
+    real = base.dtype
+    scale = jnp.asarray(scale, real)
     if not isinstance(base, Sparse):
-        return [
-            base,
-            np.zeros((0, d), np.int32),
-            np.zeros((0, 2), np.int32),
-            np.zeros(0, X.dtype),
-            *by_feature,
-        ]
+        no_columns = np.zeros((0, base.shape[1]), np.int32)
+        return [base, no_columns, np.zeros((0, 2), np.int32), np.zeros(0, real), scale]
 
     values = jax.lax.collapse(jnp.asarray(base.by_row.value), 0, 2)
     for function in base.entrywise:
@@ -34,5 +32,5 @@ def matrix_arguments(X: Affine, category: ArrayLike | None) -> list[ArrayLike]:
     first = jnp.asarray(base.by_row.first)
     chunks = jnp.stack([first[:-1], first[1:]], axis=1)
     chunks = chunks if base.selected is None else chunks[base.selected]
-    row_scale = jnp.ones(len(X), X.dtype) if base.row_scale is None else base.row_scale
-    return [values.astype(X.dtype), columns, chunks, jnp.asarray(row_scale, X.dtype), *by_feature]
+    row_scale = jnp.ones(len(base), real) if base.row_scale is None else base.row_scale
+    return [values.astype(real), columns, chunks, jnp.asarray(row_scale, real), scale]

@@ -1,6 +1,7 @@
 // Each row's sum over the first few trees of what its leaf holds. `models/trees/leaves.py` is the definition.
 #pragma once
 
+#include "paths.h"
 #include "threads.h"
 #include "walking.h"
 
@@ -65,19 +66,7 @@ struct Prediction {
 };
 
 template <class Real>
-using Lanes = std::vector<const Prediction<Real>*>;
-
-template <class Real>
-std::vector<Lanes<Real>> grouped(const Lanes<Real>& lanes,
-                                 bool (Prediction<Real>::*is_like)(const Prediction<Real>&) const) {
-  std::vector<Lanes<Real>> groups;
-  for (const Prediction<Real>* lane : lanes) {
-    auto group = std::find_if(groups.rbegin(), groups.rend(),
-                              [&](const Lanes<Real>& each) { return (lane->*is_like)(*each[0]); });
-    (group == groups.rend() ? groups.emplace_back() : *group).push_back(lane);
-  }
-  return groups;
-}
+using Lanes = Group<Prediction<Real>>;
 
 // Lanes that differ only in their count of trees, and so share the running sums.
 template <class Real>
@@ -138,7 +127,7 @@ class RunningSums {
 template <class Real>
 void predict(const Lanes<Real>& lanes, Threads& threads) {
   std::vector<RunningSums<Real>> ensembles;
-  for (Lanes<Real>& alike : grouped<Real>(lanes, &Prediction<Real>::has_trees_of))
+  for (Lanes<Real>& alike : grouped(lanes, &Prediction<Real>::has_trees_of))
     ensembles.emplace_back(std::move(alike), threads);
   const Matrix<Real>& X = lanes[0]->X;
   size_t size = RowBlock<Real>::rows_for(X.d);

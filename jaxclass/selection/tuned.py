@@ -177,13 +177,14 @@ class Tuned:
 
 
 def _tile_shape(stack: Stack, data: Data, folds: int) -> Shape:
-    """One step at a time, as the whole fit is a lane itself; unless steps share a fit or a Gram matrix."""
+    """One step at a time, as the whole fit is a lane itself; unless its steps share work."""
     wish = Traits.of(stack.model).tiles_for(data) or Tiling(folds)
     whole = Shape(runs=1, folds=folds, steps=stack.candidates.shape[1])
-    lanes = whole.steps * folds if stack.staged else max(wish.lanes, folds) if wish.shared_bytes else folds
+    steps_share = wish.shared_bytes or wish.walks_paths
+    lanes = whole.steps * folds if stack.staged else max(wish.lanes, folds) if steps_share else folds
     room = max(_MOST_SCORES // (len(data.y) * math.prod(data.score_shape)), 1)
     shape = fill(whole, Tiling(min(lanes, room)), stack.staged)
-    return shape if stack.staged or wish.shared_bytes else shape._replace(steps=1)
+    return shape if stack.staged or steps_share else shape._replace(steps=1)
 
 
 def _cross_validate(

@@ -3,6 +3,8 @@
 With h = K beta - b, it maximizes y.beta - beta'K beta / 2, where beta sums to 0 and each y_i beta_i lies
 between 0 and cost_i. A round takes a few hundred of each lane's worst rows, improves them two at a time
 (sequential minimal optimization), and updates all slopes from those rows of K.
+
+This is the wide form. `native/decomposition.h` does the same on a CPU, lane by lane down the penalties.
 """
 
 import functools
@@ -10,31 +12,40 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.data import Matrix
 from jaxclass.core.rows import in_blocks
-from jaxclass.core.views import as_array
+from jaxclass.core.views import Affine, as_array, as_view, is_sparse
+from jaxclass.functional import kernels
 from jaxclass.functional.kernels import Kernel
+from jaxclass.native import library
 from jaxclass.solvers.duality import is_closed, reported
+from jaxclass.solvers.lanes import as_lane
 
 _WORKING_SET = 512  # Rows. Their block of the Gram matrix is 1 MB, and stays in cache.
 _KEPT = 256  # Of those, from the round before.
-_TOGETHER = 32  # Unfinished lanes in a round.
 _NOISE_SPAN = 3  # Standard deviations.
-_SUMMED = 8  # Rows of K in one pass.
+_GIVEN, _DISTANCES, _PRODUCTS = range(3)  # What the CPU kernel makes its Gram matrix of.
 
 
 class Options(NamedTuple):
     kernel: Kernel
-    keep_gram: bool
+    gram_bytes: int
+    native: bool
 
 
 class Dual(NamedTuple):
     y: Float[Array, " n"]
-    cost: Float[Array, " n"]
+    weight: Float[Array, " n"]  # Sums to 1.
+    l2: Float[Array, ""]
     tolerance: Float[Array, ""]  # On the duality gap, relative to the objective.
     max_iterations: Int[Array, ""]
+
+    @property
+    def cost(self) -> Float[Array, "*lanes n"]:
+        return self.weight / self.l2[..., None]
 
 
 class Expansion(NamedTuple):
@@ -46,9 +57,47 @@ class Expansion(NamedTuple):
     converged: Bool[Array, ""]
 
 
-def at_zero(n: int, dtype: Any) -> Expansion:
+def maximize_dual(kernel: Kernel, gram_bytes: int, X: Affine, settings: Any, problem: Dual) -> Expansion:
+    """Solve one lane, by the form that suits the device."""
+    if computes_its_own_pairs(kernel, X):
+        return _from_rows(kernel, gram_bytes, X, settings, problem)
+    options = Options(kernel, gram_bytes, library.in_use())
+    return as_lane(_over_one_gram_matrix, options, (X, settings), problem, _at_zero(len(X), X.dtype))
+
+
+def computes_its_own_pairs(kernel: Kernel, X: Matrix) -> bool:
+    """Whether the CPU kernel needs no Gram matrix from JAX."""
+    return kernel.is_built_in and not is_sparse(X) and library.in_use()
+
+
+def _at_zero(n: int, dtype: Any) -> Expansion:
     zero = jnp.zeros((), dtype)
     return Expansion(jnp.zeros(n, dtype), zero, zero, zero, jnp.zeros((), jnp.int32), jnp.zeros((), bool))
+
+
+def _from_rows(kernel: Kernel, gram_bytes: int, X: Affine, settings: Any, problem: Dual) -> Expansion:
+    formula = kernel.with_defaults(settings)
+    if kernel.function is kernels.rbf:  # A shift changes no distance, so folds that only centre share them.
+        return _in_the_kernel((X - X.shift), _DISTANCES, formula, gram_bytes, problem)
+    return _in_the_kernel(X, _PRODUCTS, formula, gram_bytes, problem)
+
+
+def _in_the_kernel(
+    X: Affine, pairing: int, formula: dict[str, Any], cache_bytes: int, problem: Dual
+) -> Expansion:
+    real = X.dtype
+    arguments = [
+        X.base,
+        *(jnp.asarray(part, real) for part in (X.scale, X.shift)),
+        np.int32(pairing),
+        jnp.asarray(formula.get("gamma", 1), real),
+        jnp.asarray(formula.get("constant", 0), real),
+        np.int32(formula.get("degree", 1)),
+        np.int32(min(cache_bytes // 1024, np.iinfo(np.int32).max)),
+        *problem,
+    ]
+    results = jax.eval_shape(functools.partial(_at_zero, len(X), real))
+    return library.call("jaxclass_kernel_svm", real, arguments, results)
 
 
 class _Gram:
@@ -58,7 +107,8 @@ class _Gram:
         self.X = X
         self.n = len(X)
         self.kernel: Any = functools.partial(options.kernel.finite, settings=settings)
-        self.whole = in_blocks(self._rows, self.n, _WORKING_SET) if options.keep_gram else None
+        fits = self.n**2 * X.dtype.itemsize <= options.gram_bytes
+        self.whole = in_blocks(self._rows, self.n, _WORKING_SET)[: self.n] if fits else None
 
     def _rows(self, rows: Array) -> Array:
         return self.kernel(as_array(self.X[rows]), self.X)
@@ -69,30 +119,10 @@ class _Gram:
         return jax.lax.map(lambda rows: self.kernel(*[as_array(self.X[rows])] * 2), rows)
 
     def times(self, rows: Int[Array, "lanes q"], change: Float[Array, "lanes q"]) -> Float[Array, "lanes n"]:
-        if self.whole is not None and (self.n <= _WORKING_SET or jax.default_backend() != "cpu"):
-            spread = jnp.zeros((len(rows), len(self.whole)), change.dtype)
-            return spread.at[jnp.arange(len(rows))[:, None], rows].add(change) @ self.whole
-
-        def one(rows: Array, change: Array) -> Array:
-            return change @ self._rows(rows) if self.whole is None else _sum_of_rows(self.whole, rows, change)
-
-        def unless_idle(lane: tuple[Array, Array]) -> Array:
-            return jax.lax.cond(lane[1].any(), one, lambda *_: jnp.zeros(self.n, change.dtype), *lane)
-
-        return jax.lax.map(unless_idle, (rows, change))
-
-
-def _sum_of_rows(K: Float[Array, "n n"], rows: Int[Array, " q"], change: Float[Array, " q"]) -> Array:
-    """`change @ K[rows]`, which copies no row and reads only those that changed."""
-    moved = jnp.flatnonzero(change, size=len(rows))
-    count = jnp.count_nonzero(change)
-    change = jnp.where(jnp.arange(len(rows)) < count, change[moved], 0).reshape(-1, _SUMMED)
-    rows = rows[moved].astype(jnp.uint32).reshape(-1, _SUMMED)
-
-    def add(step: Array, total: Array) -> Array:
-        return total + sum(c * K[row] for c, row in zip(change[step], rows[step], strict=True))
-
-    return jax.lax.fori_loop(0, -(-count // _SUMMED), add, jnp.zeros_like(K[0]))
+        if self.whole is None:
+            return jax.lax.map(lambda lane: lane[1] @ self._rows(lane[0]), (rows, change))
+        spread = jnp.zeros((len(rows), self.n), change.dtype)
+        return spread.at[jnp.arange(len(rows))[:, None], rows].add(change) @ self.whole
 
 
 class _Lanes(NamedTuple):
@@ -105,19 +135,18 @@ class _Lanes(NamedTuple):
     active: Bool[Array, " lanes"]
 
 
-def maximize_dual(options: Options, shared: tuple[Any, Any], problem: Dual, start: Expansion) -> Expansion:
-    """Solve every lane over one X and one setting of the kernel. `start` must be `at_zero`."""
+def _over_one_gram_matrix(
+    options: Options, shared: tuple[Any, Any], problem: Dual, start: Expansion
+) -> Expansion:
+    """Solve every lane over one X and one setting of the kernel, from 0."""
     gram = _Gram(options, *shared)
-
-    def one_round(state: _Lanes) -> _Lanes:
-        picked = jnp.argsort(~state.active, stable=True)[:_TOGETHER]
-        some = _improve(gram, *jax.tree.map(lambda leaf: leaf[picked], (problem, state)))
-        return jax.tree.map(lambda every, new: every.at[picked].set(new, unique_indices=True), state, some)
-
+    if options.native and gram.whole is not None:
+        return jax.vmap(functools.partial(_in_the_kernel, as_view(gram.whole), _GIVEN, {}, 0))(problem)
     contested = jnp.any(problem.y * problem.cost > 0, -1) & jnp.any(problem.y * problem.cost < 0, -1)
     nothing = jnp.full((len(contested), _KEPT), gram.n, jnp.int32)
     zero = jnp.zeros_like(start.b)
     state = _Lanes(start._replace(converged=~contested), problem.y, zero + 1, zero, zero, nothing, contested)
+    one_round = functools.partial(_improve, gram, problem)
     end = jax.lax.while_loop(lambda state: state.active.any(), one_round, state)
     return end.result._replace(beta=end.result.beta * end.stretch[:, None])
 

@@ -23,7 +23,7 @@ VANISHED = 1e-6  # With no penalty, a loss below this share of that at theta = 0
 TINY = 1e-30  # A floor for divisors, whose reciprocal still fits in float32.
 _LARGEST_PENALTY = 1 / TINY
 _MAX_FACTOR_WIDTH = 4096  # Features. A factor takes time in their cube.
-_MAX_SPARSE_WIDTH = 1024  # Lower, as the sparse iterations that a factor saves are cheap.
+MAX_SPARSE_WIDTH = 1024  # Lower, as the sparse iterations that a factor saves are cheap.
 _MAX_FACTOR_ENTRIES = 2**26  # Of all the factors together.
 _MAX_ROWS = 4096  # For the span, whose QR factor takes time in their square.
 _MOST_UNKNOWNS = 2048  # A step takes time in their cube.
@@ -203,7 +203,7 @@ def is_wide(X: Matrix) -> bool:
 def is_factored(X: Array | Sparse, problem: Problem) -> bool:
     """Whether a factor costs less than the iterations that it saves."""
     d = X.shape[1]
-    if isinstance(X, Sparse) and (d > _MAX_SPARSE_WIDTH or problem.row_scale is not None):
+    if isinstance(X, Sparse) and (d > MAX_SPARSE_WIDTH or problem.row_scale is not None):
         return False
     return d <= _MAX_FACTOR_WIDTH and problem.free.shape[-1] * d * d <= _MAX_FACTOR_ENTRIES
 

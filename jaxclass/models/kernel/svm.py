@@ -22,11 +22,12 @@ from jaxclass.core.views import Affine, as_array, as_view, multiply
 from jaxclass.functional import predictions
 from jaxclass.functional.kernels import Kernel, resolve
 from jaxclass.models.linear.hyperplanes import PROVEN_TOLERANCE
-from jaxclass.solvers.decomposition import Dual, Options, at_zero, maximize_dual
-from jaxclass.solvers.lanes import as_lane, without_derivative
+from jaxclass.solvers.decomposition import Dual, Expansion, computes_its_own_pairs, maximize_dual
+from jaxclass.solvers.lanes import without_derivative
 from jaxclass.solvers.problem import stopped_early
 
 _LANES = 64  # They read the same rows of one Gram matrix.
+_LANES_ON_A_CPU = 256  # Every gamma reads the same distances.
 
 
 @jax.tree_util.register_dataclass
@@ -90,31 +91,33 @@ class KernelSvm:
     max_iterations: ArrayLike = 2000
     gram_bytes: int = static(2**30)
 
-    def _gram_size(self, data: Data) -> int:
-        """The bytes of the Gram matrix, or 0 if it is too large to keep."""
+    def _tiling(self, data: Data) -> Tiling:
         size = len(data.y) ** 2 * data.weight.dtype.itemsize
-        return size if size <= self.gram_bytes else 0
+        if computes_its_own_pairs(self.kernel, data.X):
+            return Tiling(_LANES_ON_A_CPU, shared_bytes=min(size, self.gram_bytes), walks_paths=True)
+        return Tiling(_LANES, shared_bytes=size if size <= self.gram_bytes else 0)
 
     def traits(self) -> Traits:
-        return Traits(
-            has_margins=True,
-            padded_rows=True,
-            tiling=lambda data: Tiling(_LANES, shared_bytes=self._gram_size(data)),
-        )
+        return Traits(has_margins=True, padded_rows=True, tiling=self._tiling)
 
     def fit(self, data: Data, key: Array) -> tuple[SupportRows, Info]:
         require_one_label(data, "kernel_svm")
         X = as_view(data.X)
         gamma = self.kernel.gamma(self.gamma, X, data.weight)
-        cost = (data.weight / data.weight.sum() / self.l2).astype(X.dtype)
-        inputs = (self.kernel.about(X, X), self.kernel.settings(self.settings, gamma)), cost
-        shared, cost = without_derivative("a kernel SVM", inputs)
-        limits = jnp.asarray(self.tolerance, X.dtype), jnp.asarray(self.max_iterations, jnp.int32)
+        share = (data.weight / data.weight.sum()).astype(X.dtype)
+        inputs = self.kernel.about(X, X), self.kernel.settings(self.settings, gamma), share, jnp.asarray(self.l2, X.dtype)
+        rows, settings, share, l2 = without_derivative("a kernel SVM", inputs)
+        max_iterations = jnp.asarray(self.max_iterations, jnp.int32)
 
-        def separate(two_classes: Data) -> Any:
-            problem = Dual(signs(two_classes).astype(X.dtype), cost, *limits)
-            options = Options(self.kernel, self._gram_size(data) > 0)
-            return as_lane(maximize_dual, options, shared, problem, at_zero(len(X), X.dtype))
+        def separate(two_classes: Data) -> Expansion:
+            problem = Dual(
+                y=signs(two_classes).astype(X.dtype),
+                weight=share,
+                l2=l2,
+                tolerance=jnp.asarray(self.tolerance, X.dtype),
+                max_iterations=max_iterations,
+            )
+            return maximize_dual(self.kernel, self.gram_bytes, rows, settings, problem)
 
         found = map_labels(separate, against_the_rest(data, positive_classes(data)))
         beta = found.beta.T
@@ -125,10 +128,10 @@ class KernelSvm:
             beta = beta[:, 0]
             b = jnp.where(present.all(), b[0], lone_class)
         failed = ~(jnp.isfinite(found.objective) & (self.l2 > 0) & (gamma >= 0))  # pyright: ignore[reportOperatorIssue]
-        proven = found.converged & ~failed & ~self.kernel.is_imprecise(shared[0], data.weight, gamma)
+        proven = found.converged & ~failed & ~self.kernel.is_imprecise(rows, data.weight, gamma)
         info = Info(
             converged=proven.all(),
-            imprecise=jnp.any(~proven & ~stopped_early(found.iterations, limits[1])),
+            imprecise=jnp.any(~proven & ~stopped_early(found.iterations, max_iterations)),
             failed=failed.any(),
             iterations=found.iterations.max(),
             objective=found.objective.sum() * self.l2,
@@ -166,7 +169,7 @@ def kernel_svm(
             or of two matrices of rows. It gets `gamma` if it has an argument of that name.
         tolerance: The duality gap to stop at, as a share of the objective.
         max_iterations: Working sets to try before stopping, flagged as not converged.
-        gram_bytes: A Gram matrix up to this size is kept. Past it, rows are computed as they are needed.
+        gram_bytes: The most of a Gram matrix to keep. Other rows are computed each time that they are needed.
         settings: For the kernel, such as the polynomial's `degree` and `constant`.
 
     >>> import jaxclass as jc

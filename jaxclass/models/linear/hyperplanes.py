@@ -138,6 +138,11 @@ def fit_hyperplanes(
     return report(posed, minimize(loss, posed.X, problem, guess, sturdy))
 
 
+def for_a_bound(problem: Problem) -> Problem:
+    """For a solver that stops by a bound on the gap, which is looser than an estimate."""
+    return problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
+
+
 def _or_priors(posed: Posed, data: Data) -> Float[Array, "outputs stored+1"]:
     """The guess, or else the classes' log-odds, where a factor of the Hessian stays fresh for longer."""
     logs = jnp.log(jnp.where(posed.present, data.class_totals(), 1)).astype(posed.guess.dtype)

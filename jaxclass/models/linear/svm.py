@@ -19,11 +19,19 @@ from jaxclass.core.params import with_length
 from jaxclass.core.views import as_view, multiply, total_variance
 from jaxclass.functional import losses
 from jaxclass.models.linear.any_loss import Linear
-from jaxclass.models.linear.hyperplanes import PROVEN_TOLERANCE, TOLERANCE, Hyperplanes, pose
-from jaxclass.solvers import fallback
+from jaxclass.models.linear.hyperplanes import (
+    PROVEN_TOLERANCE,
+    TOLERANCE,
+    Hyperplanes,
+    Posed,
+    for_a_bound,
+    pose,
+)
+from jaxclass.solvers import dual_ascent, fallback
 from jaxclass.solvers.duality import balanced, reported
 from jaxclass.solvers.lanes import without_derivative
-from jaxclass.solvers.multipliers import minimize_hinge, uncertified
+from jaxclass.solvers.losses import Hinge, SquaredHinge
+from jaxclass.solvers.multipliers import Certified, minimize_hinge, uncertified
 from jaxclass.solvers.problem import needs_fallback, with_patience
 from jaxclass.solvers.smooth import solve_lane
 
@@ -66,19 +74,41 @@ def _for_each_class(
     return Margins(each.w.T, each.bias, origin, each.present[:, 1], each.multipliers.T), summary(infos)
 
 
-@functools.partial(jax.jit, static_argnames="hard")
-def _fit_hinge(model: "Svm", data: Data, start: Margins | None, hard: bool) -> tuple[Margins, Info]:
+def _pose(model: "Svm", data: Data, start: Margins | None) -> Posed:
     posed = pose(model, signs(data).astype(as_view(data.X).dtype), data, start)
     X, problem = without_derivative("a fit of the hinge loss or the hard margin", (posed.X, posed.problem))
+    return posed._replace(X=X, problem=problem)
+
+
+@jax.jit
+def _fit_dual(model: "Svm", data: Data, start: Margins | None) -> tuple[Margins, Info]:
+    posed = _pose(model, data, None)
+    problem = for_a_bound(posed.problem) if model.squared else posed.problem
+    found = dual_ascent.ascend(SquaredHinge() if model.squared else Hinge(), posed.X, problem)
+    return _report(posed, found, _is_unproven(posed, found))
+
+
+@functools.partial(jax.jit, static_argnames="hard")
+def _fit_hinge(model: "Svm", data: Data, start: Margins | None, hard: bool) -> tuple[Margins, Info]:
+    posed = _pose(model, data, start)
+    X = posed.X
     multipliers = jnp.zeros(len(X), X.dtype) if start is None else start.multipliers.astype(X.dtype)
-    quick = with_patience(X, problem)
+    quick = with_patience(X, posed.problem)
     found = solve_lane(minimize_hinge, hard, X, quick, uncertified(posed.guess, multipliers))
     # The quick solver takes a margin that is tiny beside the features for none, so that too is checked.
-    unproven = needs_fallback(X, problem, found.converged, found.iterations) & (problem.l2 > 0)
+    unproven = _is_unproven(posed, found)
     if not data.provisional and fallback.is_possible(X, 1):
-        found = fallback.hinge(hard, X, problem, found, unproven)
+        found = fallback.hinge(hard, X, posed.problem, found, unproven)
         unproven &= ~(found.converged | found.inseparable)
-    failed = found.inseparable | ~(jnp.isfinite(found.theta).all() & (problem.l2 > 0))
+    return _report(posed, found, unproven)
+
+
+def _is_unproven(posed: Posed, found: Certified) -> Array:
+    return needs_fallback(posed.X, posed.problem, found.converged, found.iterations) & (posed.problem.l2 > 0)
+
+
+def _report(posed: Posed, found: Certified, unproven: Array) -> tuple[Margins, Info]:
+    failed = found.inseparable | ~(jnp.isfinite(found.theta).all() & (posed.problem.l2 > 0))
     return Margins(**vars(posed.hyperplanes(found.theta)), multipliers=found.multipliers), Info(
         converged=(found.converged | ~posed.contested) & ~failed,
         failed=failed,
@@ -118,10 +148,14 @@ class Svm:
         has_margins=True,
         padded_rows=True,
         padded_columns=True,
+        tiling=lambda data: dual_ascent.tiling(data, outputs=1 if data.n_classes == 2 else data.n_classes),
     )
 
     def fit(self, data: Data, key: Array, start: Margins | None = None) -> tuple[Margins, Info]:
-        fit_two = _fit_squared if self.squared else functools.partial(_fit_hinge, hard=False)
+        if dual_ascent.suits(data):
+            fit_two = _fit_dual
+        else:
+            fit_two = _fit_squared if self.squared else functools.partial(_fit_hinge, hard=False)
         return _for_each_class(functools.partial(fit_two, self), data, start)
 
     def apply(self, params: Margins, X: Matrix) -> Float[Array, "n classes"]:

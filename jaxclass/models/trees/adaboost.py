@@ -18,11 +18,12 @@ from jaxclass.core.stages import Count, as_stages
 from jaxclass.functional.draws import derived_seed, seed_of
 from jaxclass.models.trees import reweighting
 from jaxclass.models.trees.ensembles import Ensemble
-from jaxclass.models.trees.grower import Grower, compiled
+from jaxclass.models.trees.grower import Grower
 from jaxclass.models.trees.leaves import sum_of_leaves
 from jaxclass.models.trees.nodes import Nodes, floored_log, posteriors
 from jaxclass.models.trees.reweighting import History, Voting
 from jaxclass.models.trees.tree import Tree, tree_for
+from jaxclass.native import library
 from jaxclass.solvers.lanes import without_derivative
 
 _BLOCK_ENTRIES = 2**20  # Of running sums, held at a time.
@@ -138,7 +139,7 @@ def _boost_any(boosting: AdaBoost, data: Data, key: Array) -> History:
     return reweighting.adaboost(fit, boosting.voting, data, as_stages(boosting.rounds).most)
 
 
-@compiled
+@library.compiled
 def _boost_trees(boosting: AdaBoost, data: Data, key: Array) -> History:
     base: Any = boosting.base
     rate = without_derivative("adaboost over trees", boosting.learning_rate)

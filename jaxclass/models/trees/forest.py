@@ -18,7 +18,7 @@ from jaxclass.functional.objectives import empirical_risk
 from jaxclass.models.trees import kernels
 from jaxclass.models.trees.ensembles import Ensemble
 from jaxclass.models.trees.grow import Grown
-from jaxclass.models.trees.grower import Grower, compiled
+from jaxclass.models.trees.grower import Grower
 from jaxclass.models.trees.leaves import sum_of_leaves
 from jaxclass.models.trees.nodes import floored_log, posteriors
 from jaxclass.models.trees.targets import Sample
@@ -51,7 +51,7 @@ class Forest:
     def traits(self) -> Traits:
         return Traits.around(Traits.of(self.base), random=True, padded_rows=True)
 
-    @compiled
+    @library.compiled
     def fit(self, data: Data, key: Array) -> tuple[Trees, Info]:
         trees = as_stages(self.trees)
         grower = Grower(self.base.growth(), data, "a forest")

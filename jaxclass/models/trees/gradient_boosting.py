@@ -23,7 +23,6 @@ from jaxclass.models.trees.grower import (
     UNLIMITED,
     Grower,
     Growth,
-    compiled,
     fits_of_trees,
     read_bins,
     read_depth,
@@ -34,6 +33,7 @@ from jaxclass.models.trees.leaves import sum_of_leaves
 from jaxclass.models.trees.nodes import Nodes
 from jaxclass.models.trees.rounds import Rounds
 from jaxclass.models.trees.targets import NEWTON
+from jaxclass.native import library
 from jaxclass.solvers.lanes import without_derivative
 
 _BY_ROWS: dict[str | None, float] = {None: -1.0}  # As a traced value.
@@ -111,7 +111,7 @@ class GradientBoosting:
             with_categories=lambda sizes: dataclasses.replace(self, categories=sizes),
         )
 
-    @compiled
+    @library.compiled
     def fit(self, data: Data, key: Array) -> tuple[Steps, Info]:
         rate, l2, traced = without_derivative("gradient_boosting", (self.learning_rate, self.l2, self.traced))
         most = as_stages(self.rounds).most

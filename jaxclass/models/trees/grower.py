@@ -1,7 +1,6 @@
 """The one grower of all trees: a fold's rows are binned once, and any number of trees grow from them."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -170,17 +169,6 @@ def _columns_to_try(features: Any, columns: int) -> Array:
 def fits_of_trees(data: Data) -> Tiling:
     """On a CPU each core takes a fit, whose rows then stay in its cache."""
     return Tiling(1 if jax.default_backend() == "cpu" else _ACCELERATOR_FITS, whole_fits=True)
-
-
-def compiled(method: Callable[..., T]) -> Callable[..., T]:
-    """`jit`, with one program for the kernels and another for the wide forms."""
-    program = jax.jit(lambda native, *arguments: method(*arguments), static_argnums=0)
-
-    @functools.wraps(method)
-    def call(*arguments: Any) -> T:
-        return program(library.in_use(), *arguments)
-
-    return call
 
 
 def read_depth(depth: int | None) -> int:

@@ -20,7 +20,6 @@ from jaxclass.models.trees.grower import (
     UNLIMITED,
     Grower,
     Growth,
-    compiled,
     fits_of_trees,
     read_bins,
     read_depth,
@@ -30,6 +29,7 @@ from jaxclass.models.trees.grower import (
 from jaxclass.models.trees.leaves import sum_of_leaves
 from jaxclass.models.trees.nodes import Nodes, floored_log
 from jaxclass.models.trees.targets import Sample
+from jaxclass.native import library
 
 
 @model
@@ -64,7 +64,7 @@ class Tree:
             max_nodes=self.max_nodes,
         )
 
-    @compiled
+    @library.compiled
     def fit(self, data: Data, key: Array) -> tuple[Nodes, Info]:
         count = as_stages(self.depth)
         grower = Grower(self.growth()._replace(depth=Stages(count.most, count.most)), data, "a tree")

@@ -43,13 +43,24 @@ class EachTarget:
         return Traits.around(
             base,
             takes_start=base.takes_start,
-            tiling=lambda data: Tiling(max(_COLUMNS // min(data.y.shape[-1], _TOGETHER), 1)),
+            tiling=self._tiling,
             precomputed=base.precomputed and not self.own,
             sums_over_rows=base.sums_over_rows,
             each_label=self.base,
             padded_rows=True,
             padded_columns=True,
         )
+
+    def _tiling(self, data: Data) -> Tiling:
+        wish = Traits.of(self.base).tiles_for(data)
+        columns = wish.lanes if wish and wish.walks_paths else _COLUMNS
+        return Tiling(max(columns // self._together(data), 1))
+
+    def _together(self, data: Data) -> int:
+        """A CPU kernel takes them all, as it needs no memory for those that wait."""
+        wish = Traits.of(self.base).tiles_for(data)
+        targets = data.y.shape[-1]
+        return targets if wish and wish.walks_paths else min(targets, _TOGETHER)
 
     def _own_leaves(self) -> dict[int, Array]:
         leaves = jax.tree.leaves(self.base)
@@ -69,7 +80,7 @@ class EachTarget:
             alone = weigh_classes(alone, self.class_factors, self.balanced)
             return fit_checked(self._with(own), alone, key, start)
 
-        params, each = map_labels(one, data, self._own_leaves(), start, together=_TOGETHER)
+        params, each = map_labels(one, data, self._own_leaves(), start, together=self._together(data))
         return params, summary(each)
 
     def apply(self, params: Params, X: Matrix) -> Float[Array, "n targets 2"]:
