@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -20,6 +20,8 @@ from jaxclass.engine.task import Rewrite
 from jaxclass.features.impute import Impute, SeenCategories
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.columns import Schema
+from jaxclass.inputs.features import Features
+from jaxclass.models.linear.per_feature import ByName, Places
 from jaxclass.models.wrappers.each_target import lift
 
 
@@ -44,17 +46,67 @@ class TellCategories(Rewrite):
         told = Traits.of(model).with_categories
         if told is not None:
             return told(self.sizes)
-        inner = inner_models(model)
-        if not inner or is_users(type(model)):  # The user's own wrapper may change X.
+        return _where_columns_reach(model, self.model, _keeps_indicators)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TellNames(Rewrite):
+    """A setting that names features is told where they are, if its model gets the columns as they are."""
+
+    known: dict[Hashable, Places]
+
+    @staticmethod
+    def of(features: Features) -> "TellNames":
+        """A column's name stands for all its features. Whole numbers are positions, unless they are names."""
+        known: dict[Hashable, Places] = {name: (place,) for place, name in enumerate(features.names)}
+        first = 0
+        for column in features.schema or ():
+            if column.names:
+                known[column.name] = tuple(range(first, first + len(column.names)))
+            first += len(column.names)
+        if not any(isinstance(name, int | np.integer) for name in known):
+            known |= {place: (place,) for place in range(len(features.names))}
+        return TellNames(known)
+
+    def model(self, model: Model) -> Model:
+        if not has_names(model):
             return model
-        reached = len(inner)
-        if isinstance(model, Chain):
-            reached = 1 + len(list(itertools.takewhile(_keeps_indicators, inner[:-1])))
-        return with_inner_models(model, [*map(self.model, inner[:reached]), *inner[reached:]])
+        if inner_models(model):
+            return _where_columns_reach(model, self.model, _keeps_columns)
+        return jax.tree.map(self._placed, model, is_leaf=_is_by_name)
+
+    def _placed(self, node: Any) -> Any:
+        return node.placed(self.known) if _is_by_name(node) else node
+
+
+def has_names(models: Model | Sequence[Model]) -> bool:
+    """Whether some setting is given by the names of features."""
+    return any(map(_is_by_name, jax.tree.leaves(models, _is_by_name)))
+
+
+def _is_by_name(node: object) -> bool:
+    return isinstance(node, ByName)
+
+
+def _where_columns_reach(
+    model: Model, rewrite: Callable[[Model], Model], passes_on: Callable[[Model], bool]
+) -> Model:
+    """With those inner models rewritten whose X has been only through maps that pass its columns on."""
+    inner = inner_models(model)
+    if not inner or is_users(type(model)):  # The user's own wrapper may change X.
+        return model
+    reached = len(inner)
+    if isinstance(model, Chain):
+        reached = 1 + len(list(itertools.takewhile(passes_on, inner[:-1])))
+    return with_inner_models(model, [*map(rewrite, inner[:reached]), *inner[reached:]])
+
+
+def _keeps_columns(step: Model) -> bool:
+    return all(Traits.of(each).keeps_columns for each, _ in steps_of(step))
 
 
 def _keeps_indicators(step: Model) -> bool:
-    return all(Traits.of(each).keeps_columns and not is_users(type(each)) for each, _ in steps_of(step))
+    return _keeps_columns(step) and not any(is_users(type(each)) for each, _ in steps_of(step))
 
 
 @dataclasses.dataclass(frozen=True)

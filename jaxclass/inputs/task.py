@@ -35,7 +35,14 @@ from jaxclass.inputs.labels import (
     require_same_order,
     row_weights,
 )
-from jaxclass.inputs.rewrites import EncodeInFolds, ForEachTarget, Precomputed, TellCategories
+from jaxclass.inputs.rewrites import (
+    EncodeInFolds,
+    ForEachTarget,
+    Precomputed,
+    TellCategories,
+    TellNames,
+    has_names,
+)
 from jaxclass.inputs.splits import Split
 
 _DIGITS_LOST = (
@@ -204,6 +211,8 @@ def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: b
     rewrites: list[Rewrite] = []
     schema = task.features.schema or ()
     sizes = tuple(len(column.names) for column in schema if column.names)
+    if has_names(list(models)):
+        rewrites.append(TellNames.of(task.features))
     if max(sizes, default=1) > 1:
         rewrites.append(TellCategories(sizes))
     if task.targets is not None:

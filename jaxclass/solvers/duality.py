@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclass.solvers.problem import TINY, Batch, ModelLoss, Problem, each
+from jaxclass.solvers import group_lasso
+from jaxclass.solvers.problem import TINY, Batch, Groups, ModelLoss, Problem, each, strengths, unpenalized
 
 _GAP_ULPS = 20  # What rounding may leave of the difference of two long sums.
+_NORM_ULPS = 32  # What rounding may add to a group's length.
 _RIDGE = 1e-4  # Keeps the classes' factors defined where some classes are never confused with the others.
 
 
@@ -34,10 +36,42 @@ def loss_gap(
 
 def penalty_gap(problem: Problem, w: Array, slope: Array, error: Array | float = 0.0) -> Float[Array, ""]:
     """The penalty's part of one lane's gap, for slopes that are known to within `error`."""
-    l1 = 0 if problem.l1 is None else problem.l1
+    if problem.groups is not None:
+        return _group_gap(problem, problem.groups, w, slope, error)
+    l1, l2 = strengths(problem)
     excess = jnp.maximum(jnp.abs(slope) + error - l1, 0)
-    conjugate = jnp.where(excess == 0, 0, excess**2 / (2 * problem.l2))
-    return jnp.sum(problem.l2 * w**2 / 2 + l1 * jnp.abs(w) + conjugate - slope * w)
+    conjugate = _ridge_conjugate(excess, l2)
+    return jnp.sum(l2 * w**2 / 2 + l1 * jnp.abs(w) + conjugate - slope * w)
+
+
+def _ridge_conjugate(slope: Array, l2: Array) -> Array:
+    return jnp.where(slope == 0, 0, slope**2 / (2 * l2))
+
+
+def _group_gap(problem: Problem, groups: Groups, w: Array, slope: Array, error: Array | float) -> Array:
+    """The conjugate is at most the ridge's, of whatever a subgradient of the norm leaves of the slope.
+
+    Each group takes the better of two: the slope, scaled down to a subgradient at 0; and the gradient at w.
+    """
+    l1, l2 = strengths(problem)
+    size = jnp.abs(slope) + error
+    steepness = _steepness(problem, size)[groups.member]
+    beyond_zero = size * (1 - 1 / jnp.maximum(steepness, 1))
+    length = group_lasso.lengths(groups, l1 * w)
+    gradient = l1 * (l1 * w / jnp.maximum(length, TINY)[groups.member])
+    beyond_gradient = jnp.abs(slope - gradient) + error
+    conjugate = jnp.minimum(
+        group_lasso.totals(groups, _ridge_conjugate(beyond_zero, l2)),
+        group_lasso.totals(groups, _ridge_conjugate(beyond_gradient, l2)),
+    )
+    return jnp.sum(l2 * w**2 / 2 - slope * w) + jnp.sum(length + conjugate)
+
+
+def _steepness(problem: Problem, size: Float[Array, "outputs d"]) -> Array:
+    """The size of each coefficient's slope, or each group's, as a share of the most that l1 can hold at 0."""
+    l1, _ = strengths(problem)
+    shares = jnp.where(size == 0, 0, size / l1)
+    return shares if problem.groups is None else group_lasso.lengths(problem.groups, shares)
 
 
 def balanced(residual: Float[Array, "outputs n"]) -> Float[Array, "outputs n"]:
@@ -65,11 +99,18 @@ def rounding(dual: Array, magnitude: Array) -> Array:
 def duality_gap(
     loss: ModelLoss, lanes: Batch, theta: Array, z: Array, dual: Array, pull: Array, magnitude: Array
 ) -> Float[Array, " lanes"]:
-    """From `balanced` slopes `dual`, and their `pull_back`. All is in the units of the Batch."""
+    """From `balanced` slopes `dual`, and their `pull_back`. All is in the units of the Batch.
+
+    With `factors`, the slopes must also be orthogonal to the unpenalized features.
+    """
     w = (theta * lanes.unscale)[..., :-1]
     scale = lanes.scale[..., :-1]
     slope = -pull[..., :-1] * scale
     error = jnp.where(scale == 0, 0, rounding(dual, magnitude) * jnp.abs(scale))
+    if lanes.problem.factors is not None:
+        penalized = ~jax.vmap(unpenalized)(lanes.problem)[:, None]
+        slope = jnp.where(penalized, slope, 0)
+        error = jnp.where(penalized, error, 0)
 
     def of_rows(lane: tuple[Problem, Array, Array, Array]) -> Array:
         problem, z, dual, factor = lane
@@ -84,6 +125,14 @@ def duality_gap(
     if lanes.problem.l1 is None:
         return gap(whole)
     # With no l2, the conjugate is finite only once every slope is scaled to within l1.
-    steepest = jnp.max(jnp.abs(slope) + error, (1, 2)) * (1 + 4 * jnp.finfo(w.dtype).eps)
-    within = jnp.minimum(lanes.problem.l1 / jnp.maximum(steepest, TINY), 1)
+    eps = jnp.finfo(w.dtype).eps
+    size = jnp.abs(slope) + error
+    if lanes.problem.factors is None:
+        limit = lanes.problem.l1
+        steepest = jnp.max(size, (1, 2)) * (1 + 4 * eps)
+    else:
+        limit = 1
+        shares = jax.vmap(_steepness)(lanes.problem, size)
+        steepest = shares.reshape(len(shares), -1).max(1) * (1 + _NORM_ULPS * eps)
+    within = jnp.minimum(limit / jnp.maximum(steepest, TINY), 1)
     return jax.vmap(gap)(jnp.stack([whole, within])).min(0)

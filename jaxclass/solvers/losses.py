@@ -10,7 +10,7 @@ from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.functional import losses
-from jaxclass.solvers.problem import Derivatives
+from jaxclass.solvers.problem import Derivatives, Loss
 
 Margins = Float[Array, "outputs n"]
 PerRow = Float[Array, " n"]
@@ -141,6 +141,11 @@ class Hinge:
         multiplier = _at_most_one(-args * slope[0])
         gap = self.value(z, args) - multiplier * (1 - args * z[0])
         return jnp.where((multiplier >= 0) & (multiplier <= 1), gap, jnp.inf)
+
+
+def is_many_class(loss: Loss, outputs: int) -> bool:
+    """Whether it has several outputs and is no softmax, so that nothing is known of how they go together."""
+    return outputs > 1 and not isinstance(loss, SoftmaxLoss)
 
 
 def _odds(z: Margins, args: Labels) -> Margins:

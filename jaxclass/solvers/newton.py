@@ -22,9 +22,13 @@ from jaxclass.solvers.problem import (
     Derivatives,
     ModelLoss,
     Problem,
+    is_wide,
     margins,
     objective,
     per_coefficient,
+    ridge,
+    strengths,
+    unpenalized,
 )
 
 _AIM = 1e-9  # Steps are few by then, and so small a gap tells zeros and support rows from the rest.
@@ -38,6 +42,9 @@ _LEAST_SLOPES = (1e-22, 1e-10)
 # Of a feature's squares. It is far below any curvature that float64 resolves, but keeps rounding error in the
 # gradient from carrying coefficients so far along a flat direction that the margins lose their digits.
 _DAMPING = 1e-24
+# A wide X is rotated in units where each feature's penalty has curvature 1. With less than this in place of
+# a penalty, an unpenalized feature would drown the digits of the others.
+_WIDE_DAMPING = 1e-10
 _OFF_THE_CORNER = 1e-6
 _NARROWING = 10  # The next barrier aims at a gap this many times smaller.
 _STEP_EXPONENTS = (-80.0, 6.0)  # The line search bisects between these powers of 2,
@@ -71,12 +78,12 @@ def minimize(loss: ModelLoss, X: Array | Sparse, problem: Problem, start: Array)
     l1 = 0 if problem.l1 is None else problem.l1
     corners = loss.has_corner * jnp.sum(problem.weight > 0) + (l1 > 0) * start.size
     corners = jnp.maximum(corners, 1)
-    unpenalized = (problem.l2 == 0) & (l1 == 0)
-    floor = jnp.where(unpenalized & (at_zero > 0), VANISHED * at_zero, -1)
+    may_separate = (problem.l2 == 0) & (l1 == 0) if problem.factors is None else unpenalized(problem).any()
+    floor = jnp.where(may_separate & (at_zero > 0), VANISHED * at_zero, -1)
     aim = jnp.clip(problem.tolerance, 1e-13, _AIM)
 
     def iterate(state: _State) -> _State:
-        least = jnp.array(_LEAST_SLOPES)[state.best.steps % 2 * unpenalized]
+        least = jnp.array(_LEAST_SLOPES)[state.best.steps % 2 * may_separate]
         line = _newton_line(loss, X, problem, state.theta, state.barrier, least)
         value = J(state.theta)
         gap, slope = _prove(loss, X, problem, line)
@@ -125,11 +132,12 @@ def _loss_derivatives(
 
 def _penalty_derivatives(problem: Problem, w: Array, barrier: Array) -> tuple[Array, Array]:
     """The slope and curvature of l2/2 w^2, plus the least l1 s - barrier log(s^2 - w^2) over s."""
+    l1, l2 = strengths(problem)
     if problem.l1 is None:
-        return problem.l2 * w, jnp.full_like(w, problem.l2)
-    radius = jnp.hypot(barrier, problem.l1 * w)
-    secant = problem.l1**2 / (barrier + radius)
-    return (problem.l2 + secant) * w, problem.l2 + secant * barrier / radius
+        return l2 * w, jnp.full_like(w, l2)
+    radius = jnp.hypot(barrier, l1 * w)
+    secant = l1**2 / (barrier + radius)
+    return (l2 + secant) * w, l2 + secant * barrier / radius
 
 
 def _newton_line(
@@ -140,7 +148,10 @@ def _newton_line(
     of_loss = _loss_derivatives(loss, problem, z, barrier, least)
     slope, curvature = _penalty_derivatives(problem, theta[:, :-1], barrier)
     pull = _row_factors(problem) ** 2 * problem.weight * jnp.abs(of_loss.slope)
-    damping = _DAMPING * multiply(pull, squares(X)) * problem.scale**2
+    share = _DAMPING
+    if problem.factors is not None and is_wide(X):
+        share = jnp.where(unpenalized(problem), _WIDE_DAMPING, _DAMPING)
+    damping = share * multiply(pull, squares(X)) * problem.scale**2
     direction = hessian.newton_step(X, problem, of_loss, slope, curvature + damping)
     direction = jnp.where(problem.free[:, None] & (scale != 0), direction, 0)
     return _Line(theta, z, barrier, of_loss, direction, margins(X, direction * scale, problem))
@@ -186,7 +197,7 @@ def _step_length(loss: ModelLoss, problem: Problem, line: _Line) -> Array:
     def J(length: Array) -> Array:
         w = (line.theta + length * line.direction)[:, :-1]
         risk = problem.weight @ loss.value(line.z + length * line.along, problem.args)
-        return risk + problem.l2 * jnp.sum(w**2) / 2
+        return risk + ridge(problem, w)
 
     def is_short(length: Array) -> Array:
         w = (line.theta + length * line.direction)[:, :-1]
@@ -213,6 +224,9 @@ def _with_exact_zeros(loss: ModelLoss, X: Array | Sparse, problem: Problem, best
     value = objective(loss, X, problem, best.theta)
     size = jnp.abs(best.theta[:, :-1])
     length = jnp.sqrt(multiply(jnp.sign(problem.weight), squares(X))) * jnp.abs(problem.scale)
-    unused = (problem.l1 * size <= 10 * (value - best.lower_bound)) & (size * length < 0.1)
+    l1, _ = strengths(problem)
+    unused = (l1 * size <= 10 * (value - best.lower_bound)) & (size * length < 0.1)
+    if problem.factors is not None:
+        unused &= l1 > 0
     sparser = best.theta.at[:, :-1].multiply(~unused)
     return jnp.where(objective(loss, X, problem, sparser) <= value * (1 + 1e-5), sparser, best.theta)

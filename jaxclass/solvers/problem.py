@@ -4,7 +4,8 @@ With theta = (w, c) of shape [outputs, d + 1], and margins z = (w * scale) X' + 
 
     J(theta) = sum_i weight_i loss(z_i) + l2/2 |w|^2 + l1 |w|_1 - tilt . theta
 
-A `row_scale` multiplies the rows of X.
+A `row_scale` multiplies the rows of X. With `factors` f, the penalties are l2/2 sum_j f_j w_j^2 and
+l1 |f w|_1. In place of that norm, `groups` have sum_g sqrt(size_g) |f w|_g, and `own_penalty` has its value.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -71,8 +72,21 @@ class ModelLoss(Loss, Protocol):
         ...
 
 
+class Groups(NamedTuple):
+    member: Int[Array, " d"]  # Each feature's group.
+    size: Float[Array, " groups"]  # In features.
+
+
+class OwnPenalty(Protocol):
+    """A penalty that is known only by its value and its proximal map. It must be a pytree."""
+
+    def value(self, w: Float[Array, "outputs d"]) -> Float[Array, ""]: ...
+
+    def prox(self, w: Float[Array, "outputs d"], step: Float[Array, ""]) -> Float[Array, "outputs d"]: ...
+
+
 class Problem(NamedTuple):
-    """One lane's problem. A loss of several outputs must not change when they all shift alike."""
+    """One lane's problem. Only the proximal solver takes them all: see `smooth.needs_proximal`."""
 
     args: Any  # Passed to the loss.
     weight: Float[Array, " n"]  # Sums to 1.
@@ -84,6 +98,14 @@ class Problem(NamedTuple):
     tilt: Float[Array, "outputs d+1"] | None = None
     row_scale: Float[Array, " n"] | None = None
     l1: Any = None
+    factors: Float[Array, " d"] | None = None  # Finite. A feature is left out by a scale of 0.
+    groups: Groups | None = None  # They come with `l1` and `factors`.
+    own_penalty: OwnPenalty | None = None  # It comes with `l1`, and with no scale of 0.
+
+    @property
+    def is_elastic_net(self) -> bool:
+        """Whether the penalty is a sum over single coefficients, as Newton's method needs."""
+        return self.groups is None and self.own_penalty is None
 
 
 class Solution(NamedTuple):
@@ -97,6 +119,28 @@ class Solution(NamedTuple):
 def starting_at(theta: Float[Array, "outputs d+1"]) -> Solution:
     no = jnp.zeros((), bool)
     return Solution(theta, jnp.zeros((), theta.dtype), jnp.zeros((), jnp.int32), no, no)
+
+
+def strengths(problem: Problem) -> tuple[Any, Array]:
+    """One lane's l1 and l2: on all features alike, or on each."""
+    l1 = 0 if problem.l1 is None else problem.l1
+    if problem.factors is None:
+        return l1, problem.l2
+    return l1 * sparse_factors(problem), problem.l2 * problem.factors
+
+
+def sparse_factors(problem: Problem) -> Float[Array, " d"]:
+    """What multiplies each coefficient in the norm that one lane's l1 weighs."""
+    factors = jnp.ones_like(problem.scale) if problem.factors is None else problem.factors
+    if problem.groups is None:
+        return factors
+    return factors * jnp.sqrt(problem.groups.size)[problem.groups.member]
+
+
+def unpenalized(problem: Problem) -> Bool[Array, " d"]:
+    """One lane's features that are in use and have no penalty."""
+    l1, l2 = strengths(problem)
+    return (l1 == 0) & (l2 == 0) & (problem.scale != 0)
 
 
 def margins(X: Matrix, theta: Float[Array, "*outputs d+1"], problem: Problem) -> Array:
@@ -122,11 +166,19 @@ def project(theta: Float[Array, "*lanes outputs d+1"], free: Bool[Array, "*lanes
 
 
 def objective(loss: Loss, X: Array | Sparse, problem: Problem, theta: Array) -> Float[Array, ""]:
-    """J of one lane with no tilt, written plainly for automatic differentiation."""
+    """J of one lane with an elastic net and no tilt, written plainly for automatic differentiation."""
     z = margins(X, theta * per_coefficient(problem.scale, 1), problem)
     w = theta[:, :-1]
-    lasso = 0 if problem.l1 is None else problem.l1 * penalties.l1(w)
-    return jnp.sum(problem.weight * loss.value(z, problem.args)) + problem.l2 * penalties.l2(w) + lasso
+    weighted = w if problem.factors is None else problem.factors * w
+    lasso = 0 if problem.l1 is None else problem.l1 * penalties.l1(weighted)
+    return jnp.sum(problem.weight * loss.value(z, problem.args)) + ridge(problem, w) + lasso
+
+
+def ridge(problem: Problem, w: Float[Array, "outputs d"]) -> Float[Array, ""]:
+    """One lane's L2 penalty."""
+    if problem.factors is None:
+        return problem.l2 * penalties.l2(w)
+    return problem.l2 * jnp.sum(problem.factors * w**2) / 2
 
 
 class Batch(NamedTuple):
@@ -179,7 +231,10 @@ class Batch(NamedTuple):
 def batch(loss: Loss, X: Matrix, problem: Problem) -> Batch:
     scale = per_coefficient(problem.scale, 1)
     unscale = jnp.where(scale == 0, 0, 1 / scale)
-    penalty = jnp.minimum(each(problem.l2) * unscale * unscale, _LARGEST_PENALTY)
+    l2 = each(problem.l2)
+    if problem.factors is not None:
+        l2 *= per_coefficient(problem.factors, 0)
+    penalty = jnp.minimum(l2 * unscale * unscale, _LARGEST_PENALTY)
     penalty = jnp.where(scale == 0, _LARGEST_PENALTY, penalty) * (jnp.arange(scale.shape[-1]) < X.shape[1])
     tilt = 0.0 if problem.tilt is None else problem.tilt * unscale
     return Batch(loss, X, problem, penalty, tilt, scale, unscale)
@@ -229,8 +284,8 @@ def proven_tolerance(problem: Problem) -> Array:
 def needs_fallback(X: Array | Sparse, problem: Problem, finished: Array, iterations: Array) -> Array:
     """Whether a lane has a sound problem but no proof, and was not asked to stop early."""
     sound = problem.free.any() & (problem.l2 >= 0) & (True if problem.l1 is None else problem.l1 >= 0)
-    if newton_unknowns(X, len(problem.free)) is None:  # The quick solver would only run out again.
-        sound &= iterations < problem.max_iterations
+    if newton_unknowns(X, len(problem.free)) is None or not problem.is_elastic_net:
+        sound &= iterations < problem.max_iterations  # The quick solver would only run out again.
     return sound & ~finished & ~stopped_early(iterations, problem.max_iterations)
 
 
@@ -245,6 +300,6 @@ def with_patience(X: Array | Sparse, problem: Problem) -> Problem:
     Newton's method takes up to 100 steps, each worth at least half an iteration for every unknown.
     """
     unknowns = newton_unknowns(X, len(problem.free))
-    if unknowns is None:
+    if unknowns is None or not problem.is_elastic_net:
         return problem
     return problem._replace(max_iterations=jnp.minimum(problem.max_iterations, 3000 + 50 * unknowns))

@@ -1,9 +1,9 @@
-"""A smooth loss with an L1 penalty, by accelerated proximal gradients. Zeros are exact.
+"""A smooth loss with a penalty that has a proximal map, by accelerated proximal gradients. Zeros are exact.
 
 Each lane centres and scales the features by its own curvature, finds its own step length, and restarts
-its momentum when that leads uphill. Work goes in rounds: one checks every feature, and then iterates,
-on a few hundred likely columns if those can hold all that matter. A lane is converged once its duality gap
-confirms it.
+its momentum when that leads uphill. Work goes in rounds: one tests every lane, and then iterates. A lane is
+converged once its duality gap confirms it. The user's own penalty has no known conjugate, so there the
+length of a subgradient stands in for the gap.
 """
 
 from typing import NamedTuple
@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxclass.core.data import Matrix
-from jaxclass.core.sparse import Sparse
+from jaxclass.solvers import shrinkage
 from jaxclass.solvers.diagonal import Diagonal, diagonal
 from jaxclass.solvers.duality import balanced, duality_gap
+from jaxclass.solvers.losses import is_many_class
 from jaxclass.solvers.problem import (
     TINY,
     VANISHED,
@@ -27,11 +28,13 @@ from jaxclass.solvers.problem import (
     dot,
     each,
     proven_tolerance,
+    unpenalized,
 )
+from jaxclass.solvers.unpenalized import orthogonal
 
-_WORKING_SET = 192  # Columns that a round works on, if all that are in use fit in three quarters of it.
 _FIRST_ROUND = 100  # Iterations. Each later round may take as many as all before it.
 _MOST_REFUTED = 12  # Estimates that the duality gap did not confirm, after which a lane gives up.
+_FLATTEST = 1e-8  # The least curvature that a subgradient is measured by, as a share of the largest.
 
 
 class _Metric(NamedTuple):
@@ -53,27 +56,43 @@ class _Metric(NamedTuple):
 def _metric(lanes: Batch, curvature: Diagonal) -> _Metric:
     mean = jnp.pad(curvature.mean, ((0, 0), (0, 0), (0, 1)))
     size = jnp.concatenate([curvature.spread, curvature.total], -1) + lanes.penalty
-    is_w = jnp.arange(size.shape[-1]) < size.shape[-1] - 1
-    threshold = jnp.where(lanes.scale == 0, jnp.inf, each(lanes.problem.l1) * jnp.abs(lanes.unscale)) * is_w
-    return _Metric(mean, jnp.maximum(size, TINY), threshold)
+    return _Metric(mean, jnp.maximum(size, TINY), shrinkage.thresholds(lanes))
 
 
-def _shrink(value: Array, threshold: Array) -> Array:
-    return value - jnp.clip(value, -threshold, threshold)
+def _uniform(lanes: Batch, metric: _Metric) -> _Metric:
+    """With the largest curvature for all of w, in the problem's units, as the user's proximal map needs."""
+    largest = jnp.max((metric.size * lanes.scale**2)[..., :-1], (1, 2), keepdims=True)
+    return metric._replace(size=metric.size.at[..., :-1].set(largest * lanes.unscale[..., :-1] ** 2))
 
 
-def _lasso(metric: _Metric, theta: Array) -> Array:
-    return jnp.sum(jnp.where(theta != 0, metric.threshold * jnp.abs(theta), 0), (1, 2))
+def _subgradient(lanes: Batch, metric: _Metric, theta: Array, gradient: Array, stiffness: Array) -> Array:
+    """J's least. Beyond the elastic net, the penalty's part is taken one proximal step ahead."""
+    if lanes.problem.is_elastic_net:
+        at_zero = shrinkage.soft_threshold(gradient, metric.threshold)
+        return jnp.where(theta != 0, gradient + metric.threshold * jnp.sign(theta), at_zero)
+    step = 1 / (each(jnp.maximum(stiffness, 1)) * metric.size)
+    ahead = theta - step * gradient
+    return gradient + (ahead - shrinkage.proximal_map(lanes, metric.threshold, ahead, step)) / step
+
+
+def _distance(size: Array, theta: Array, value: Array) -> Array:
+    """To the optimum, which is taken as the length of w."""
+    return jnp.sqrt(dot(size[..., :-1] * theta[..., :-1], theta[..., :-1]) + jnp.abs(value))
 
 
 def _is_close(metric: _Metric, theta: Array, slope: Array, value: Array, tolerance: Array) -> Array:
     """The gap is at most the least subgradient's length, `slope`, times the distance to the optimum.
 
-    That distance is taken as the length of w. The true gap falls as the square of this bound.
+    The true gap falls as the square of this bound.
     """
-    distance = jnp.sqrt(dot(metric.size[..., :-1] * theta[..., :-1], theta[..., :-1]) + jnp.abs(value))
     share = jnp.maximum(jnp.sqrt(tolerance) / 2, 100 * jnp.finfo(value.dtype).eps)
-    return slope * distance <= share * jnp.abs(value)
+    return slope * _distance(metric.size, theta, value) <= share * jnp.abs(value)
+
+
+def _balanced(loss: ModelLoss, residual: Float[Array, "lanes outputs n"]) -> Array:
+    if is_many_class(loss, residual.shape[1]):
+        return jax.vmap(jax.vmap(balanced))(residual[:, :, None])[:, :, 0]
+    return jax.vmap(balanced)(residual)
 
 
 class _Rounds(NamedTuple):
@@ -89,6 +108,9 @@ def minimize_lasso(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution
     lanes = batch(loss, X, problem)
     at_zero = lanes.risk_at_zero()
     free = problem.free[..., None]
+    may_vanish = (problem.l1 == 0) & (problem.l2 == 0)
+    if problem.factors is not None:
+        may_vanish = jax.vmap(unpenalized)(problem).any(-1)
 
     def one_round(state: _Rounds) -> _Rounds:
         before = state.solution
@@ -97,24 +119,34 @@ def minimize_lasso(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution
         risk, residual = lanes.risk_and_residual(z)
         keep = (risk <= at_zero) | (before.iterations > 0)  # A guess that is worse than none is dropped.
         curvature = diagonal(lanes, lanes.curvature(jnp.where(each(keep), z, 0)))
-        metric = _metric(lanes, curvature)
+        natural = _metric(lanes, curvature)
+        metric = natural if problem.own_penalty is None else _uniform(lanes, natural)
         theta = jnp.where(each(keep), before.theta, 0)
-        dual = jax.vmap(balanced)(residual)
+        dual = _balanced(loss, residual)
         pull = lanes.pull_back(dual)
         gradient = free * (pull + lanes.penalty * theta).at[..., -1].set(residual.sum(-1))
-        least = jnp.where(
-            theta != 0, gradient + metric.threshold * jnp.sign(theta), _shrink(gradient, metric.threshold)
-        )
-        value = risk + lanes.regularizer(theta) + _lasso(metric, theta)
+        least = _subgradient(lanes, metric, theta, gradient, stiffness)
+        value = risk + lanes.regularizer(theta) + shrinkage.penalty(lanes, metric.threshold, theta)
         slope = jnp.sqrt(dot(least, least / metric.size))
         close = keep & _is_close(metric, theta, slope, value, problem.tolerance)
-        gap = duality_gap(loss, lanes, theta, z, dual, pull, curvature.magnitude)
+        if not problem.is_elastic_net:  # A guess lacks the zeros that the proximal map gives.
+            close &= before.iterations > 0
+        if problem.own_penalty is not None:
+            # In the uniform metric, a flat direction would pass for one that is settled.
+            size = jnp.maximum(natural.size, _FLATTEST * metric.size)
+            gap = jnp.sqrt(dot(least, least / size)) * _distance(size, theta, value)
+        elif problem.factors is not None:
+            dual, pull, feasible = orthogonal(lanes, dual, pull, curvature, close)
+            gap = duality_gap(loss, lanes, theta, z, dual, pull, curvature.magnitude)
+            gap = jnp.where(feasible, gap, jnp.inf)
+        else:
+            gap = duality_gap(loss, lanes, theta, z, dual, pull, curvature.magnitude)
         room = proven_tolerance(problem) * jnp.abs(value) / gap
         converged = close & (jnp.abs(room) >= 1)
         refuted = state.refuted + (close & ~converged)
         # The gap falls as the slope does, and so as the root of the tolerance.
         aim = state.aim * jnp.where(close & ~converged, jnp.clip(jnp.nan_to_num(room / 2), 0.03, 0.5) ** 2, 1)
-        vanished = (problem.l1 == 0) & (problem.l2 == 0) & (value <= VANISHED * at_zero)
+        vanished = may_vanish & (value <= VANISHED * at_zero)
         active = (
             ~(converged | vanished)
             & (before.iterations < problem.max_iterations)
@@ -125,23 +157,7 @@ def minimize_lasso(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution
             jnp.maximum(before.iterations, _FIRST_ROUND), problem.max_iterations - before.iterations
         )
         aiming = lanes._replace(problem=problem._replace(tolerance=aim))
-        inputs = aiming, metric, theta, stiffness, jnp.where(active, allowed, 0)
-        if isinstance(X, Sparse) or X.shape[1] < 4 * _WORKING_SET:
-            theta, stiffness, steps = _accelerate(*inputs)
-        else:
-            in_use = jnp.any(theta != 0, (0, 1))[:-1]
-            urge = jnp.where(
-                each(active), (jnp.abs(gradient) - metric.threshold) * jax.lax.rsqrt(metric.size), -jnp.inf
-            )
-            urge = jnp.where(in_use, jnp.inf, jnp.nan_to_num(urge.max((0, 1))[:-1], nan=-jnp.inf))
-            theta, stiffness, steps = jax.lax.switch(
-                jnp.where(active.any(), 1 + (in_use.sum() > _WORKING_SET * 3 // 4), 0),
-                [
-                    lambda: (theta, stiffness, jnp.zeros_like(allowed)),
-                    lambda: _on_columns(jax.lax.top_k(urge, _WORKING_SET)[1], *inputs),
-                    lambda: _accelerate(*inputs),
-                ],
-            )
+        theta, stiffness, steps = _accelerate(aiming, metric, theta, stiffness, jnp.where(active, allowed, 0))
         after = Solution(theta, value, before.iterations + steps, converged & ~vanished, vanished)
         return _Rounds(after, stiffness, aim, refuted, active)
 
@@ -154,17 +170,6 @@ def minimize_lasso(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution
     )
     solution = jax.lax.while_loop(lambda state: state.active.any(), one_round, first).solution
     return solution._replace(theta=solution.theta * lanes.unscale)
-
-
-def _on_columns(
-    columns: Array, lanes: Batch, metric: _Metric, theta: Array, stiffness: Array, allowed: Array
-) -> tuple[Array, Array, Array]:
-    """`_accelerate` with all other coefficients, which are 0, left out."""
-    kept = jnp.append(columns, lanes.X.shape[1])
-    few = lanes._replace(X=lanes.X[:, columns], penalty=lanes.penalty[..., kept])
-    metric = jax.tree.map(lambda leaf: leaf[..., kept], metric)
-    found, stiffness, steps = _accelerate(few, metric, theta[..., kept], stiffness, allowed)
-    return theta.at[..., kept].set(found), stiffness, steps
 
 
 class _Motion(NamedTuple):
@@ -191,7 +196,7 @@ def _accelerate(
         risk, residual = lanes.risk_and_residual(z_ahead)
         gradient = free * metric.centred(lanes.pull_back(residual) + lanes.penalty * ahead)
         length = 1 / (each(state.stiffness) * metric.size)
-        new = _shrink(ahead - length * gradient, length * metric.threshold)
+        new = shrinkage.proximal_map(lanes, metric.threshold, ahead - length * gradient, length)
         z = lanes.margins(metric.shifted(new, -1))
         move = new - ahead
 
@@ -201,7 +206,7 @@ def _accelerate(
         curvature = dot(reached - residual, z - z_ahead) + dot(move, lanes.penalty * move)
         taken = state.running & (curvature <= state.stiffness * size)
         uphill = dot(move, metric.size * (new - state.theta)) < 0
-        value = risk + lanes.regularizer(new) + _lasso(metric, new)
+        value = risk + lanes.regularizer(new) + shrinkage.penalty(lanes, metric.threshold, new)
         close = taken & _is_close(metric, new, state.stiffness * jnp.sqrt(size), value, tolerance)
         steps = state.steps + state.running
         return _Motion(

@@ -14,6 +14,7 @@ from jaxclass.solvers import fallback, span
 from jaxclass.solvers.conjugate import minimize_lanes
 from jaxclass.solvers.direct import first_try
 from jaxclass.solvers.lanes import as_lane, without_derivative
+from jaxclass.solvers.losses import SoftmaxLoss, is_many_class
 from jaxclass.solvers.problem import (
     Loss,
     ModelLoss,
@@ -23,8 +24,10 @@ from jaxclass.solvers.problem import (
     needs_fallback,
     objective,
     per_coefficient,
+    project,
     starting_at,
     suits_the_span,
+    unpenalized,
     with_patience,
 )
 from jaxclass.solvers.proximal import minimize_lasso
@@ -37,20 +40,44 @@ def minimize(loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy:
 
     With `sturdy`, a lane that the quick solver does not prove goes on to the sturdy one.
     """
-    if problem.l1 is not None and len(start) > 1:
-        X, problem = without_derivative("a softmax fit with an L1 penalty", (X, problem))
+    obstacle = _obstacle_to_derivative(loss, problem)
+    if obstacle:
+        X, problem = without_derivative(obstacle, (X, problem))
     quick = with_patience(X, problem)
-    if problem.l1 is None:
+    if needs_proximal(loss, problem):
+        quick = quick._replace(l1=jnp.zeros_like(quick.l2)) if quick.l1 is None else quick
+        solution = as_lane(minimize_lasso, loss, X, quick, starting_at(start))
+    else:
         is_first_try = not sturdy and not suits_the_span(X)
         solution = solve_lane(
             first_try if is_first_try else minimize_lanes, loss, X, quick, starting_at(start)
         )
-    else:
-        solution = as_lane(minimize_lasso, loss, X, quick, starting_at(start))
     if sturdy:
         solution = settle(loss, X, problem, solution)
+    if problem.factors is not None and isinstance(loss, SoftmaxLoss):
+        solution = solution._replace(theta=_centred(problem, solution.theta))
     theta, value = _optimum(loss, X, problem, solution.theta, solution.objective)
     return solution._replace(theta=theta, objective=value)
+
+
+def needs_proximal(loss: Loss, problem: Problem) -> bool:
+    """The other quick solvers assume one L2 penalty on all features, and one output or a softmax."""
+    return problem.l1 is not None or problem.factors is not None or is_many_class(loss, len(problem.free))
+
+
+def _obstacle_to_derivative(loss: Loss, problem: Problem) -> str | None:
+    if not problem.is_elastic_net:
+        return "a fit with groups or with a penalty of your own"
+    if is_many_class(loss, len(problem.free)):
+        return "a fit of your own loss to more than two classes"
+    if problem.l1 is not None and len(problem.free) > 1:
+        return "a softmax fit with an L1 penalty"
+    return None
+
+
+def _centred(problem: Problem, theta: Array) -> Array:
+    """A softmax fixes an unpenalized coefficient only up to a shift of all classes. These sum to 0."""
+    return jnp.where(jnp.append(unpenalized(problem), True), project(theta, problem.free), theta)
 
 
 def solve_lane(solver: Callable[..., T], options: Any, X: Matrix, problem: Problem, start: T) -> T:
@@ -65,7 +92,7 @@ def solve_lane(solver: Callable[..., T], options: Any, X: Matrix, problem: Probl
 
 def settle(loss: ModelLoss, X: Matrix, problem: Problem, solution: Solution) -> Solution:
     """`solution` if it is proven, and otherwise the sturdy solver's."""
-    if not fallback.is_possible(X, len(problem.free)):
+    if not (problem.is_elastic_net and fallback.is_possible(X, len(problem.free))):
         return solution
     return fallback.smooth(loss, X, problem, solution, is_unproven(X, problem, solution))
 
@@ -102,7 +129,7 @@ def _optimum_jvp(loss: Loss, primals: Any, tangents: Any) -> Any:
             tolerance=jnp.minimum(problem.tolerance, 1e-8),
             max_iterations=jnp.maximum(problem.max_iterations, 1000),
         )
-        solve = solve_lane if problem.l1 is None else as_lane
+        solve = as_lane if needs_proximal(loss, problem) else solve_lane
         solution = solve(minimize_lanes, _Quadratic(loss), X, quadratic, starting_at(jnp.zeros_like(vector)))
         return jnp.where(solution.converged, solution.theta * size, jnp.nan)
 

@@ -1,23 +1,29 @@
-"""A two-class linear model with any smooth loss."""
+"""A linear model with any smooth loss, and any penalty that has a proximal map."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxclass.core.data import Data, Matrix, require_one_label, signs
 from jaxclass.core.model import Info, Traits, model, path, static
-from jaxclass.core.user_code import call_traced, split_keywords
+from jaxclass.core.user_code import split_keywords
 from jaxclass.functional import losses
-from jaxclass.models.linear.hyperplanes import TOLERANCE, Hyperplanes, fit_hyperplanes, solver_settings
-from jaxclass.models.linear.left_out import anchor_for, leave_one_out
-from jaxclass.solvers.losses import Exponential, LogLoss, SquaredHinge, usable_curvature
-from jaxclass.solvers.problem import Derivatives, ModelLoss
+from jaxclass.functional.penalties import Penalty
+from jaxclass.models.linear.example_losses import ManyClassLoss, TwoClassLoss, gives_one_number
+from jaxclass.models.linear.hyperplanes import (
+    PROXIMAL_ITERATIONS,
+    TOLERANCE,
+    Hyperplanes,
+    fit_hyperplanes,
+    solver_settings,
+)
+from jaxclass.models.linear.logistic import log_loss_on, smooth_traits
+from jaxclass.models.linear.per_feature import PerFeature
+from jaxclass.solvers.losses import Exponential, LogLoss, SquaredHinge
+from jaxclass.solvers.problem import ModelLoss
 
 _BUILT_IN = {
     losses.logistic: LogLoss(),
@@ -26,53 +32,8 @@ _BUILT_IN = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class _ExampleLoss:
-    """A loss of one example, mapped over the rows."""
-
-    function: Callable[..., Array]
-    fixed: tuple[tuple[str, Any], ...]
-
-    has_corner = False
-
-    def _of_one(self, traced: dict[str, Any], h: Array, y: Array) -> Array:
-        value = jnp.asarray(call_traced(self.function, h, y, **traced, **dict(self.fixed)))
-        if value.shape:
-            raise ValueError(f"a loss must give one number for one example, but gave shape {value.shape}")
-        return value.astype(h.dtype)
-
-    def value(self, z: Float[Array, "1 n"], args: Any) -> Float[Array, " n"]:
-        y, traced = args
-        return jax.vmap(functools.partial(self._of_one, traced))(z[0], y)
-
-    def curvature(self, z: Float[Array, "1 n"], args: Any) -> Float[Array, "1 n"]:
-        def with_slope(z: Array) -> tuple[Array, Array]:
-            return jax.jvp(lambda z: self.value(z, args), (z,), (jnp.ones_like(z),))
-
-        (value, slope), (_, second) = jax.jvp(with_slope, (z,), (jnp.ones_like(z),))
-        return usable_curvature(value, slope, second)[None]
-
-    def _slope(self, z: Float[Array, "1 n"], args: Any) -> Float[Array, "1 n"]:
-        return jax.grad(lambda z: self.value(z, args).sum())(z)
-
-    def derivatives(self, z: Float[Array, "1 n"], args: Any, barrier: Array, least: Array) -> Derivatives:
-        slope = self._slope(z, args)[0]
-        curvature = self.curvature(z, args)[0]
-        counts = jnp.maximum(jnp.abs(slope), curvature) > least
-        return Derivatives.of_one_output(slope * counts, curvature * counts)
-
-    def fenchel_gap(
-        self, z: Float[Array, "1 n"], slope: Float[Array, "1 n"], args: Any
-    ) -> Float[Array, " n"]:
-        """That of the loss's quadratic model, as its conjugate is not known.
-
-        The model fails where it has the slope change sign, while the loss in fact goes flat.
-        """
-        own = self._slope(z, args)
-        curvature = self.curvature(z, args)
-        move = (slope - own) / jnp.where(curvature > 0, curvature, 1)
-        flattens = (jnp.sign(slope) * jnp.sign(own) < 0) & (self.curvature(z + move, args) < curvature / 4)
-        return jnp.where(flattens, jnp.inf, curvature * move**2 / 2)[0]
+def _is_built_in(loss: Callable[..., Array]) -> bool:
+    return loss in _BUILT_IN or loss is losses.softmax
 
 
 @model
@@ -84,35 +45,45 @@ class Linear:
     l1: ArrayLike | None = path(None)
     tolerance: ArrayLike = TOLERANCE
     max_iterations: ArrayLike = 1000
+    factors: PerFeature = None
+    groups: PerFeature = None
+    penalty: Penalty | None = None
 
     def traits(self) -> Traits:
-        is_convex = self.loss in _BUILT_IN
-        return Traits(
-            takes_start=True,
-            sums_over_rows=True,
-            padded_rows=True,
-            padded_columns=True,
-            rotation_invariant=self.l1 is None,
-            elastic_net=() if self.l1 is None else ((self.l1, self.l2),),
-            anchor=functools.partial(anchor_for, self) if self.l1 is None and is_convex else None,
-            leave_one_out=functools.partial(leave_one_out, self),
-        )
+        return smooth_traits(self, is_convex=_is_built_in(self.loss))
 
     def loss_on(self, data: Data) -> tuple[ModelLoss, Any]:
         require_one_label(data, "linear")
+        if self.loss is losses.softmax:
+            return log_loss_on(data)
+        if self.loss not in _BUILT_IN and self._takes_class_scores(data.n_classes):
+            return ManyClassLoss(self.loss, self.fixed), (data.y, self.traced)
         if data.n_classes != 2:
             raise ValueError(
-                f"linear() separates two classes, but the labels have {data.n_classes}; "
-                "wrap it: jc.one_vs_rest(jc.linear(...))"
+                f"this loss separates two classes, but the labels have {data.n_classes}; wrap the model, as "
+                "jc.one_vs_rest(jc.linear(...)), or give a loss of all the classes' scores"
             )
         if self.loss in _BUILT_IN:
             return _BUILT_IN[self.loss], signs(data)
-        return _ExampleLoss(self.loss, self.fixed), (signs(data), self.traced)
+        return TwoClassLoss(self.loss, self.fixed), (signs(data), self.traced)
+
+    def _takes_class_scores(self, classes: int) -> bool:
+        settings = self.traced | dict(self.fixed)
+        for_two = gives_one_number(self.loss, settings, None)
+        for_many = gives_one_number(self.loss, settings, classes)
+        if for_two and for_many:
+            name = getattr(self.loss, "__name__", "loss")
+            raise ValueError(
+                f"{name}(h, y) gives one number both for a single h and for a score for each class, so it is "
+                "not clear whether y is a sign or a class number. For two classes, do not sum over h; "
+                "for many, use h[y] or len(h)"
+            )
+        return for_many or (classes > 2 and not for_two)
 
     def fit(self, data: Data, key: Array, start: Hyperplanes | None = None) -> tuple[Hyperplanes, Info]:
         return fit_hyperplanes(self, *self.loss_on(data), data, start)
 
-    def apply(self, params: Hyperplanes, X: Matrix) -> Float[Array, "n 2"]:
+    def apply(self, params: Hyperplanes, X: Matrix) -> Float[Array, "n classes"]:
         return params.scores(X)
 
 
@@ -121,16 +92,21 @@ def linear(
     l2: ArrayLike | None = None,
     l1: ArrayLike | None = None,
     *,
+    factors: PerFeature = None,
+    groups: PerFeature = None,
+    penalty: Penalty | None = None,
     tolerance: ArrayLike = TOLERANCE,
     max_iterations: ArrayLike | None = None,
     **loss_hyperparameters: Any,
 ) -> Linear:
-    """Minimize the mean of `loss(h, y, **loss_hyperparameters)` + l2/2 |w|^2 + l1 |w|_1, for two classes.
+    """Minimize the mean of `loss(h, y, **loss_hyperparameters)` + l2/2 |w|^2 + l1 |w|_1.
 
     Args:
-        loss: A JAX function of one example's prediction h and label y, which is +1 or -1. Its slope
-            must be continuous. If it is not convex, the result is a local minimum.
-        l2, l1, tolerance, max_iterations: As for `logistic`.
+        loss: A JAX function of one example: of a prediction h and a label y that is +1 or -1, or of scores
+            h `[classes]` and a class number y. Its slope must be continuous. If it is not convex, the result
+            is a local minimum.
+        l2, l1, factors, groups, tolerance, max_iterations: As for `logistic`.
+        penalty: A `Penalty` in place of |w|_1. `l1` is its strength, by default 1.
         loss_hyperparameters: Numbers are traced, so a grid over them compiles once.
 
     >>> import jaxclass as jc
@@ -145,7 +121,26 @@ def linear(
     name = getattr(loss, "__name__", "loss")
     if loss in (losses.hinge, losses.zero_one):
         raise ValueError(f"linear() needs a smooth loss, and {name} is not; try jc.svm()")
-    if loss is losses.softmax:
-        raise ValueError("the softmax loss is for more than two classes; use jc.logistic()")
     keywords = split_keywords("linear()", loss, ["h", "y"], loss_hyperparameters)
-    return Linear(loss, *keywords, **solver_settings(l2, l1, tolerance, max_iterations))
+    if loss is losses.softmax and loss_hyperparameters:
+        raise TypeError(f"in linear(), the softmax loss takes no {', '.join(loss_hyperparameters)}")
+    if penalty is not None:
+        _require_penalty(penalty, factors, groups)
+        l1 = 1.0 if l1 is None else l1
+    if max_iterations is None and not (
+        _is_built_in(loss) or gives_one_number(loss, loss_hyperparameters, None)
+    ):
+        max_iterations = PROXIMAL_ITERATIONS
+    settings = solver_settings(l2, l1, factors, groups, tolerance, max_iterations)
+    return Linear(loss, *keywords, **settings, penalty=penalty)
+
+
+def _require_penalty(penalty: Any, factors: PerFeature, groups: PerFeature) -> None:
+    if not isinstance(penalty, Penalty):
+        raise TypeError(
+            f"penalty must be jc.Penalty(value, prox), but is {penalty!r}; "
+            "the built-in penalties are l1=, l2= and groups="
+        )
+    penalty.check()
+    if factors is not None or groups is not None:
+        raise ValueError("factors and groups are for the built-in penalties; put them inside your Penalty")

@@ -16,14 +16,18 @@ from jaxclass.core.params import LinearForm, with_length
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, as_view
 from jaxclass.functional import predictions
+from jaxclass.models.linear.penalized import with_penalty
+from jaxclass.models.linear.per_feature import PerFeature, read_factors, read_groups
 from jaxclass.solvers import direct
 from jaxclass.solvers.lanes import as_lane
+from jaxclass.solvers.losses import is_many_class
 from jaxclass.solvers.nearby import Anchor, minimize_nearby
 from jaxclass.solvers.problem import ModelLoss, Problem, Solution, is_factored, starting_at, suits_the_span
-from jaxclass.solvers.smooth import is_unproven, minimize, settle
+from jaxclass.solvers.smooth import is_unproven, minimize, needs_proximal, settle
 
 TOLERANCE = 2e-5  # Of an estimate of the gap.
 PROVEN_TOLERANCE = 5e-4  # Of a bound on it, which is looser than the gap itself.
+PROXIMAL_ITERATIONS = 20_000  # That solver takes many more steps than the others.
 _A_TILE = 25  # Lanes.
 
 
@@ -75,7 +79,7 @@ class Posed(NamedTuple):
     def hyperplanes(self, theta: Array) -> Hyperplanes:
         w = theta[:, :-1].T
         bias = -theta[:, -1]
-        w = self.view.base.widen(w) if isinstance(self.view.base, Sparse) else w
+        w = self.view.base.widen(w) if len(w) < self.view.shape[1] else w
         if len(theta) == 1:
             lone_class = jnp.where(self.present[1], 1, -1) * ABSENT_LOG_ODDS
             w = w[:, 0]
@@ -85,8 +89,13 @@ class Posed(NamedTuple):
         return Hyperplanes(w, bias, self.view.shift, self.present)
 
 
+def treats_features_alike(model: Any) -> bool:
+    """Whether its penalty is the plain elastic net."""
+    return all(getattr(model, name, None) is None for name in ("factors", "groups", "penalty"))
+
+
 def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
-    """The problem with the `l2`, `tolerance`, `max_iterations` and any `l1` of `model`."""
+    """The problem with the `l2`, `tolerance`, `max_iterations` and any other penalties of `model`."""
     view = as_view(data.X)
     outputs = 1 if data.n_classes == 2 else data.n_classes
     X = view.base
@@ -94,9 +103,11 @@ def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
     row_scale = None
     l1 = getattr(model, "l1", None)
     if isinstance(X, Sparse):
-        used = used if X.used is None else X.used
         row_scale = X.row_scale
-        X = dataclasses.replace(X.narrowed(), row_scale=None)
+        X = dataclasses.replace(X, row_scale=None)
+        if X.used is not None and getattr(model, "penalty", None) is None:  # The user's needs all of w.
+            used = X.used
+            X = X.narrowed()
     present = data.class_totals() > 0
     weight = jnp.asarray(data.weight, X.dtype)
     problem = Problem(
@@ -110,6 +121,8 @@ def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
         row_scale=row_scale,
         l1=None if l1 is None else jnp.asarray(l1, X.dtype),
     )
+    if not treats_features_alike(model):
+        problem = with_penalty(problem, model, view.scale, used)
     guess = jnp.zeros((outputs, X.shape[1] + 1), X.dtype)
     if start is not None:
         guess = jnp.column_stack([start.w.reshape(-1, outputs)[used].T, -start.bias.reshape(outputs)])
@@ -130,10 +143,13 @@ def fit_hyperplanes(
     posed = pose(model, args, data, start)
     problem = posed.problem
     guess = posed.guess
-    if problem.l1 is None and not (is_factored(posed.X, problem) or suits_the_span(posed.X)):
+    if is_many_class(loss, len(guess)):  # It cannot be told to skip a class that has no rows.
+        problem = problem._replace(free=jnp.broadcast_to(posed.contested, len(guess)))
+    is_smooth = not needs_proximal(loss, problem)
+    if is_smooth and not (is_factored(posed.X, problem) or suits_the_span(posed.X)):
         # The solver's measure is then a bound on the gap, which is looser than an estimate.
         problem = problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
-    elif problem.l1 is None and (sturdy or not direct.suits(loss, posed.X, _A_TILE)):
+    elif is_smooth and (sturdy or not direct.suits(loss, posed.X, _A_TILE)):
         guess = _or_priors(posed, data)
     return report(posed, minimize(loss, posed.X, problem, guess, sturdy))
 
@@ -149,6 +165,7 @@ def report(posed: Posed, solution: Solution) -> tuple[Hyperplanes, Info]:
     problem = posed.problem
     sound = jnp.isfinite(solution.objective) & jnp.isfinite(solution.theta).all() & (problem.l2 >= 0)
     sound = sound if problem.l1 is None else sound & (problem.l1 >= 0)
+    sound = sound if problem.factors is None else sound & jnp.all(problem.factors >= 0)
     return posed.hyperplanes(solution.theta), Info(
         converged=(solution.converged | ~posed.contested) & sound,
         failed=~sound,
@@ -159,9 +176,17 @@ def report(posed: Posed, solution: Solution) -> tuple[Hyperplanes, Info]:
     )
 
 
-def solver_settings(l2: Any, l1: Any, tolerance: Any, max_iterations: Any) -> dict[str, Any]:
-    """The four as plain numbers, with the defaults that depend on whether there is an `l1`."""
-    default_l2, default_iterations = (1e-4, 1000) if l1 is None else (0.0, 20_000)
+def solver_settings(
+    l2: Any, l1: Any, factors: PerFeature, groups: PerFeature, tolerance: Any, max_iterations: Any
+) -> dict[str, Any]:
+    """As plain numbers, with the defaults that depend on the penalty."""
+    if groups is not None and l1 is None:
+        raise ValueError(
+            "groups= is for the group lasso, so it needs an l1; "
+            "for groups of rows, pass groups= to jc.cross_validate or jc.fit"
+        )
+    default_l2 = 1e-4 if l1 is None else 0.0
+    default_iterations = 1000 if l1 is None and factors is None else PROXIMAL_ITERATIONS
     return {
         "l2": number("l2", default_l2 if l2 is None else l2),
         "l1": number("l1", l1, optional=True),
@@ -169,4 +194,6 @@ def solver_settings(l2: Any, l1: Any, tolerance: Any, max_iterations: Any) -> di
         "max_iterations": number(
             "max_iterations", default_iterations if max_iterations is None else max_iterations, whole=True
         ),
+        "factors": None if factors is None else read_factors(factors),
+        "groups": None if groups is None else read_groups(groups),
     }

@@ -12,8 +12,9 @@ from jaxclass.core.data import Data
 from jaxclass.core.model import Info
 from jaxclass.core.views import as_array, is_sparse
 from jaxclass.functional import predictions
-from jaxclass.models.linear.hyperplanes import Hyperplanes, Posed, pose, report
+from jaxclass.models.linear.hyperplanes import Hyperplanes, Posed, pose, report, treats_features_alike
 from jaxclass.solvers.leverage import left_out_margins
+from jaxclass.solvers.losses import is_many_class
 from jaxclass.solvers.nearby import TIGHT, Anchor, anchor
 from jaxclass.solvers.problem import ModelLoss, Solution
 from jaxclass.solvers.smooth import minimize
@@ -54,7 +55,13 @@ def leave_one_out(model: Smooth, data: Data) -> tuple[Hyperplanes, Info, Array]:
     """The fit, and roughly the scores that each row would get from a fit without it."""
     if model.l1 is not None:
         raise ValueError('approximate_loo() needs a smooth penalty; with l1, use folds="loo"')
+    if not treats_features_alike(model):
+        raise ValueError(
+            'approximate_loo() needs one penalty for all features; with factors, use folds="loo"'
+        )
     loss, args = model.loss_on(data)
+    if is_many_class(loss, _outputs(data)):
+        raise ValueError('approximate_loo() takes your own loss for two classes; with more, use folds="loo"')
     posed, solution = _solved(model, loss, args, data)
     problem = posed.problem
     n, d = posed.X.shape
