@@ -20,6 +20,7 @@ from jaxclass.core.user_code import call_traced
 from jaxclass.core.views import as_array
 from jaxclass.functional import predictions
 from jaxclass.nets.convolutions import fast_on_cpu
+from jaxclass.nets.loss import read_loss, setting_names
 from jaxclass.nets.skeleton import Arrays, Skeleton, arrays, skeleton
 from jaxclass.nets.training import Network, in_batches, training
 
@@ -148,9 +149,10 @@ def net(
     augment: Callable[[Array, Array], Array] | None = None,
     bfloat16: bool = False,
     auxiliary: float = 0.3,
+    loss: Callable[..., Array] | None = None,
     **settings: Any,
 ) -> Net:
-    """Train a flax NNX module that maps a batch of rows to scores, on the log-loss, by minibatches.
+    """Train a flax NNX module that maps a batch of rows to scores, by minibatches.
 
     Args:
         module: A class or function, called as `module(n_classes=, rngs=, **settings)` for each fit.
@@ -166,6 +168,10 @@ def net(
         augment: A JAX function of `(key, row)`, used before that, in training only.
         bfloat16: Have the layers compute in bfloat16. Weights and the loss stay in float32.
         auxiliary: The weight in the loss of further heads, if the module gives a tuple of scores.
+        loss: By default the log-loss. Or a JAX function `loss(h, y)` of one example's scores `h[classes]`
+            and class number, as `jaxclass.losses.softmax` is.
+        settings: Those that `loss` names go to it, and their numbers are traced, so a grid over them
+            compiles once. The rest go to `module`.
 
     >>> import jaxclass as jc
     >>> from flax import nnx
@@ -177,11 +183,24 @@ def net(
     functions = {"schedule": schedule, "preprocess": preprocess, "augment": augment}
     common = training(learning_rate, l2, epochs, batch, seed, optimizer, bfloat16, **functions)
     auxiliary = number("auxiliary", auxiliary)
+    of_loss = {name: value for name, value in settings.items() if name in setting_names(loss)}
+    of_module = {name: value for name, value in settings.items() if name not in of_loss}
+    common["loss"] = read_loss("net()", loss, of_loss)
     if not isinstance(module, nnx.Module):
-        return Net(auxiliary, _builder(module, settings), None, **common)
-    if settings:
-        raise TypeError(f"net() has no setting {', '.join(settings)}, and the module is built already")
+        _require_unshared(module, of_loss)
+        return Net(auxiliary, _builder(module, of_module), None, **common)
+    if of_module:
+        raise TypeError(f"net() has no setting {', '.join(of_module)}, and the module is built already")
     return Net(auxiliary, skeleton(module), arrays(module), **common)
+
+
+def _require_unshared(function: Any, of_loss: dict[str, Any]) -> None:
+    if not of_loss or not callable(function):
+        return
+    signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)
+    shared = [name for name in of_loss if name in signature.parameters]
+    if shared:
+        raise TypeError(f"both the module and the loss take {', '.join(shared)}; rename it in one of them")
 
 
 def _builder(function: Any, settings: dict[str, Any]) -> Builder:

@@ -16,6 +16,7 @@ from jaxclass.core.data import Data
 from jaxclass.core.model import Params, Tiling, model, static
 from jaxclass.core.user_code import call_traced
 from jaxclass.functional import predictions
+from jaxclass.nets.loss import read_loss
 from jaxclass.nets.training import Network, training
 
 _ACTIVATIONS = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh}
@@ -75,12 +76,15 @@ def mlp(
     preprocess: Callable[[Array], Array] | None = None,
     augment: Callable[[Array, Array], Array] | None = None,
     bfloat16: bool = False,
+    loss: Callable[..., Array] | None = None,
+    **loss_hyperparameters: Any,
 ) -> MLP:
-    """Layers x_j = s(W_j x_(j-1) + b_j), then a linear one, trained on the log-loss by minibatches.
+    """Layers x_j = s(W_j x_(j-1) + b_j), then a linear one, trained by minibatches.
 
     Args:
         hidden: The width of the hidden layer, or a tuple of widths. Each value compiles once.
         activation: s, as "relu", "sigmoid", "tanh" or a JAX function.
+        loss_hyperparameters: Passed to `loss`. Numbers are traced, so a grid over them compiles once.
 
     The rest are as in `net`. The fitted parameters go straight into `jaxclass.predictions.mlp`.
 
@@ -96,5 +100,6 @@ def mlp(
     return MLP(
         tuple(stage_count("hidden", width) for width in widths),
         activation,
+        loss=read_loss("mlp()", loss, loss_hyperparameters),
         **training(learning_rate, l2, epochs, batch, seed, optimizer, bfloat16, **functions),
     )

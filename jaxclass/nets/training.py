@@ -19,8 +19,9 @@ from jaxclass.core.rows import loop_over, on_rows
 from jaxclass.core.stages import Count
 from jaxclass.core.user_code import call_traced, is_users, watch
 from jaxclass.core.views import as_array
-from jaxclass.functional import losses, penalties
+from jaxclass.functional import penalties
 from jaxclass.nets.batches import draws
+from jaxclass.nets.loss import Baselines, UserLoss, baselines, row_losses
 
 _DIVERGED = 20  # Times the first loss.
 _NOISE = 0.1  # The share by which minibatches may keep a loss above its optimum.
@@ -48,6 +49,7 @@ class Network:
     preprocess: Callable[[Array], Array] | None = static()
     augment: Callable[[Array, Array], Array] | None = static()
     bfloat16: bool = static()
+    loss: UserLoss | None = None  # None for the log-loss.
 
     def traits(self) -> Traits:
         return Traits(random=True, draws_batches=True, seeds=(self.seed,), tiling=self._tiling)
@@ -98,6 +100,7 @@ class Network:
         count = jnp.sum(data.weight > 0)
         steps = -(-count // size)
         for_steps = keys[1]
+        baseline = baselines(self.loss, data)
         # With fewer rows than a batch, the repeats that fill it are left out of the loss.
         share = (jnp.arange(size) < count) / jnp.minimum(size, count)
 
@@ -111,7 +114,7 @@ class Network:
                 return _step(recipe, state, X[rows], y[rows], share, for_steps, clock, steps)
 
             state = loop_over(X, steps, step, state._replace(loss=jnp.zeros_like(state.loss)))
-            diverged |= _blown_up(state, steps, data.n_classes)
+            diverged |= _blown_up(state, steps, baseline)
             return (
                 state,
                 diverged,
@@ -122,7 +125,7 @@ class Network:
         start = state, jnp.array(False), (state.params, state.loss, jnp.array(False))
         params, loss, diverged = loop_over(X, self.epochs.most, epoch, start)[2]
         objective = loss / steps
-        converged = ~diverged & beats_class_shares(objective, data)
+        converged = ~diverged & beats_class_shares(objective, baseline, data)
         return params, Info(
             converged, diverged, iterations=self.epochs.count * steps, objective=objective, diverged=diverged
         )
@@ -142,12 +145,11 @@ def _first_update(optimizer: Any, w: Array) -> Any:
     return transformation.update(w, transformation.init(w), w, value=w.sum(), grad=w, value_fn=jnp.sum)
 
 
-def beats_class_shares(loss: Array, data: Data) -> Array:
-    """Whether a log-loss is no worse than that of always giving the classes' shares, but for noise."""
-    totals = data.class_totals()
-    entropy = jnp.sum(jax.scipy.special.entr(totals / totals.sum()))
+def beats_class_shares(loss: Array, baseline: Baselines, data: Data) -> Array:
+    """Whether a loss is no worse than that of always giving the classes' shares, but for noise."""
+    allowed = (1 + _NOISE) * (baseline.guess - baseline.perfect)
     # Predictions drop a class that has no rows, but the loss pays for its share, and so says nothing.
-    return (loss <= (1 + _NOISE) * entropy) | jnp.any(totals == 0)
+    return (loss - baseline.perfect <= allowed) | jnp.any(data.class_totals() == 0)
 
 
 def in_batches(function: Callable[[Any], Array], X: Matrix) -> Array:
@@ -177,7 +179,7 @@ def _descend(
 
     def objective(learned: Any) -> tuple[Any, tuple[Array, Any]]:
         heads, params = network._scores(network._with_learned(state.params, learned), x, for_dropout)
-        each = [jnp.sum(share * losses.softmax(scores, y)) for _, scores in heads]
+        each = [jnp.sum(share * row_losses(network.loss, scores, y)) for _, scores in heads]
         penalty = sum(penalties.l2(w) for w in jax.tree.leaves(learned) if w.ndim > 1)
         risk = sum(factor * loss for (factor, _), loss in zip(heads, each, strict=True))
         return risk + network.l2 * penalty, (each[0], params)
@@ -193,11 +195,12 @@ def _descend(
     return _State(params, optimizer, state.loss + loss, jnp.where(clock == 0, loss, state.first_loss))
 
 
-@jax.jit(static_argnums=2)
-def _blown_up(state: _State, steps: Array, n_classes: int) -> Array:
+@jax.jit
+def _blown_up(state: _State, steps: Array, baseline: Baselines) -> Array:
     """Asked after every epoch, as dead units can later bring the loss back down to a guess's."""
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)]).all()
-    return ~finite | ~(state.loss / steps <= _DIVERGED * jnp.maximum(state.first_loss, math.log(n_classes)))
+    allowed = _DIVERGED * (jnp.maximum(state.first_loss, baseline.blind) - baseline.perfect)
+    return ~finite | ~(state.loss / steps - baseline.perfect <= allowed)
 
 
 @jax.jit

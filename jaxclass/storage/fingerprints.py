@@ -34,6 +34,8 @@ from jaxclass.storage.encoding import Encoder
 _BLOCK_ENTRIES = 2**22  # Hashed at a time, as 32 MB of float64.
 # The fields that tell grids apart. Times have a digest of their own, and the rest follows from the models.
 _IDENTIFYING = {Folds: ("ids", "repeat"), Simplicity: ("kind", "rank")}
+# Fields that older checkpoints lack, with their encoded defaults, at which they stay out of a digest.
+_OPTIONAL = {"Candidate": {"at_limit": {"set": []}}, "MLP": {"loss": None}, "Net": {"loss": None}}
 
 
 class Fingerprint:
@@ -164,9 +166,17 @@ def _users_code(models: Sequence[Model], metric: Callable[..., Array] | None, da
 class _GridEncoder(Encoder):
     def _object(self, value: Any) -> Any:
         if type(value) not in _IDENTIFYING:
-            return super()._object(value)
+            return _without_defaults(super()._object(value))
         fields = {name: self(getattr(value, name)) for name in _IDENTIFYING[type(value)]}
         return {"class": self(type(value)), "fields": fields}
+
+
+def _without_defaults(node: dict[str, Any]) -> dict[str, Any]:
+    defaults = _OPTIONAL.get(node.get("class", {}).get("name"))
+    if defaults is None:
+        return node
+    fields = {name: value for name, value in node["fields"].items() if (name, value) not in defaults.items()}
+    return node | {"fields": fields}
 
 
 def _encoded(value: Any) -> tuple[str, Encoder]:

@@ -38,6 +38,7 @@ _CLASSES = {
     "models.wrappers.calibrated": "Calibrated Calibration",
     "models.wrappers.each_target": "EachTarget",
     "models.wrappers.one_vs_rest": "OneVsRest",
+    "nets.loss": "UserLoss",
     "nets.modules": "Builder Frozen Net Weights",
     "nets.perceptron": "Layer MLP",
     "selection.choice": "Simplicity",
