@@ -58,6 +58,7 @@ from jaxclass.selection.directions import maximize, minimize
 from jaxclass.selection.tuned import tuned
 from jaxclass.studies.cross_validate import approximate_loo, cross_validate
 from jaxclass.studies.fit import fit
+from jaxclass.studies.lasso_path import lasso_path
 from jaxclass.studies.learning_curve import learning_curve
 from jaxclass.studies.permutation_test import PermutationTest, permutation_test
 from jaxclass.studies.plan import Plan, plan
@@ -115,6 +116,7 @@ __all__ = [
     "kernel_svm",
     "kernels",
     "kfold",
+    "lasso_path",
     "learning_curve",
     "linear",
     "load",

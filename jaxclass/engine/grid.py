@@ -25,6 +25,7 @@ class Candidate:
     settings: dict[str, Any]
     name: str  # Of the function that made the model.
     fixed: frozenset[str] = frozenset()  # The settings that were not axes.
+    at_limit: frozenset[str] = frozenset()  # The settings whose larger values would add nothing.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

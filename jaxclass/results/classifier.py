@@ -347,18 +347,18 @@ def fit_classifier(model: Model, task: Task[Features], resources: Resources) -> 
     if imputer:
         unit = 1 if features.unit is None else features.unit.astype(fitted.filling.offset.dtype)
         features = dataclasses.replace(features, fill=np.asarray(fitted.filling.offset) / unit)
-    model, params = _with_winners(model, fitted.params)
+    model, params = with_winners(model, fitted.params)
     classifier = Classifier(model, compact(params), info, task.classes, task.targets, features, mask)
     return classifier, reports.about_one_fit(info, present, task.classes, task.targets)
 
 
-def _with_winners(model: Model, params: Params) -> tuple[Model, Params]:
+def with_winners(model: Model, params: Params) -> tuple[Model, Params]:
     """The same classifier, with the winner in place of a `tuned` that is the model or a step of its chain."""
     if isinstance(model, Tuned):
-        return _with_winners(*model.winner(params))
+        return with_winners(*model.winner(params))
     if not isinstance(model, Chain):
         return model, params
-    steps, fits = zip(*map(_with_winners, model.steps, params), strict=True)
+    steps, fits = zip(*map(with_winners, model.steps, params), strict=True)
     return model if all(map(operator.is_, steps, model.steps)) else Chain(steps), fits
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from jaxclass.core.chain import steps_of
 from jaxclass.core.model import Model, Params, Traits
@@ -58,6 +59,19 @@ def named(table: np.ndarray, features: list[Any], outputs: list[Any]) -> "pandas
 
     frame = pandas.DataFrame(table, pandas.Index([*features, INTERCEPT]), outputs[-table.shape[1] :])
     return frame.iloc[:, 0] if table.shape[1] == 1 else frame
+
+
+def named_by_fold(
+    tables: Float[np.ndarray, "folds features+1 outputs"], features: list[Any], outputs: list[Any]
+) -> "pandas.DataFrame":
+    import pandas
+
+    folds, rows, count = tables.shape
+    columns = pandas.RangeIndex(folds, name="fold")
+    if count > 1:
+        columns = pandas.MultiIndex.from_product([outputs, range(folds)], names=["label", "fold"])
+    values = tables.transpose(1, 2, 0).reshape(rows, -1)
+    return pandas.DataFrame(values, pandas.Index([*features, INTERCEPT]), columns)
 
 
 def top_words(

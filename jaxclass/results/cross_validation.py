@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import operator
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,20 +12,21 @@ import numpy as np
 
 from jaxclass.core.checks import require_count, warn
 from jaxclass.core.folds import Folds
-from jaxclass.core.model import Info, Model, Params
+from jaxclass.core.model import Info, Model, Params, Traits
 from jaxclass.core.precision import holds_float64
-from jaxclass.engine.grid import Grid, written
+from jaxclass.engine.grid import Family, Grid, written
 from jaxclass.engine.levels import at_one_level
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
 from jaxclass.models.wrappers.each_target import lift, with_own_settings
 from jaxclass.results import confidence, reports
-from jaxclass.results.classifier import Classifier, compact, fit_classifier
-from jaxclass.results.coefficients import coefficients
+from jaxclass.results.classifier import Classifier, compact, fit_classifier, with_winners
+from jaxclass.results.coefficients import coefficients, named_by_fold
 from jaxclass.results.estimates import Estimate, OutOfFold, on_test_rows, require_options
 from jaxclass.results.plots import grids, predictions
 from jaxclass.results.saving import save_results
 from jaxclass.results.scores import Outcomes, Scores, decide
+from jaxclass.results.sparsity import mean_nonzero
 from jaxclass.selection.bootstrap import scored
 from jaxclass.selection.choice import choose, margins, simplicity, standard_error
 from jaxclass.selection.scoring import Metric, as_metric, read_criterion
@@ -78,9 +80,8 @@ class CrossValidation:
         return self._summary(top).text()
 
     def _summary(self, top: int) -> reports.Summary:
-        return reports.of_results(
-            self.table(), self._metric(), len(self.folds), top, self._verdict, self.notes
-        )
+        table = self._table(training=False, may_refit=False)
+        return reports.of_results(table, self._metric(), len(self.folds), top, self._verdict, self.notes)
 
     @functools.cached_property
     def _verdict(self) -> list[str]:
@@ -191,6 +192,35 @@ class CrossValidation:
         )
         return compact(jax.tree.map(lambda leaf: leaf[fold].copy(), params))
 
+    def coefficients(self, candidate: int | None = None) -> "pandas.DataFrame":
+        """Every fold's coefficients of the chosen candidate, or another: a column for each fold.
+
+        The rows and units are those of `Classifier.coefficients`. With many classes or targets, the columns
+        are pairs (label, fold), so that `[label]` gives one label's.
+        """
+        if candidate is None and np.ndim(self.best_index):
+            each = {index: self._coefficients(index) for index in np.unique(self.best_index)}
+            own = [each[index][..., target] for target, index in enumerate(self.best_index)]
+            tables = np.stack(own, axis=-1)
+        else:
+            tables = self._coefficients(self._candidate(candidate, "coefficients"))
+        return named_by_fold(tables, self._task.features.names, self._outputs)
+
+    def _coefficients(self, candidate: int, folds: Iterable[int] | None = None) -> np.ndarray:
+        """`[folds, features + 1, outputs]`."""
+        model = self._as_fitted(candidate)
+        folds = range(len(self.folds)) if folds is None else folds
+        return np.stack([coefficients(*with_winners(model, self.params(candidate, fold))) for fold in folds])
+
+    def _as_fitted(self, candidate: int) -> Model:
+        """The Model that `params` belong to."""
+        model = self.grid.candidates[candidate].model
+        return model if self._task.targets is None else lift(model)
+
+    @property
+    def _outputs(self) -> list[Any]:
+        return (self.classes if self._task.targets is None else self._task.targets).tolist()
+
     def out_of_fold(self, candidate: int | None = None) -> np.ndarray:
         """Each row's posteriors `[n, classes]` from the fit that held it out, for the chosen candidate.
 
@@ -207,22 +237,43 @@ class CrossValidation:
         """One row for each candidate, in grid order: its settings, mean scores and flags.
 
         The column ending in `_se` is the standard error over folds of the metric that chose. With
-        `training`, that metric on the training rows stands beside it.
+        `training`, that metric on the training rows stands beside it. For candidates with an `l1`, `nonzero`
+        is the mean count of coefficients that are not 0, over all classes and without intercepts. If the
+        parameters were too large to keep, counting fits those candidates again.
         """
+        return self._table(training, may_refit=self._outcomes.kind is not None)
+
+    def _table(self, training: bool, may_refit: bool) -> "pandas.DataFrame":
         held_out = self._task.held_out
         spread = standard_error(self.scores[self.metric], held_out.repeats)
         has_one_value = self.scores.criterion.pools(held_out) and held_out.repeats == 1
         candidates = np.arange(len(self.grid))
+        with_l1 = self._families_with_l1
+        can_count = may_refit or all(map(self._outcomes.keeps_params_of, with_l1))
         columns = {
             self.metric: self.scores[self.metric].mean(1),
             f"{self.metric}_se": np.full_like(spread, np.nan) if has_one_value else spread,
             **({f"training_{self.metric}": self.training_scores().mean(1)} if training else {}),
             **{name: values.mean(1) for name, values in self.scores.items()},
+            **({"nonzero": self._nonzero} if with_l1 and can_count else {}),
             "converged": self.converged.all(1),
             "failed": self.failed.any(1),
             "chosen": np.isin(candidates, self.best_index),
         }
         return reports.with_settings(self.grid, candidates, columns)
+
+    @property
+    def _families_with_l1(self) -> list[Family]:
+        models = self.grid.models
+        return [family for family in self._outcomes.families if Traits.of(models[family.first]).elastic_net]
+
+    @functools.cached_property
+    def _nonzero(self) -> np.ndarray:
+        counts = np.full(len(self.grid), np.nan)
+        for candidate, params, _, _ in self._outcomes.with_params(self._families_with_l1):
+            own = self._task.own_params(self.grid.candidates[candidate].model, params)
+            counts[candidate] = mean_nonzero(self._as_fitted(candidate), own, len(self.folds))
+        return np.where(self.failed.any(1), np.nan, counts)
 
     def training_scores(self, metric: Any = None) -> np.ndarray:
         """`[candidates, folds]`: the metric that chose, or another, on each fit's own training rows."""
@@ -371,16 +422,11 @@ class CrossValidation:
         require_count("top", top, 1)
         curve = grids.curve_through(self.grid.settings, x, self._one_winner("plot_coefficients"))
         paths = np.stack([self._mean_coefficients(index)[:-1] for index in curve.members])
-        outputs = self.classes if self._task.targets is None else self._task.targets
-        return grids.coefficient_paths(
-            curve, paths, self._task.features.names, outputs.tolist(), label, top, ax
-        )
+        return grids.coefficient_paths(curve, paths, self._task.features.names, self._outputs, label, top, ax)
 
     def _mean_coefficients(self, candidate: int) -> np.ndarray:
-        model = self.grid.candidates[candidate].model
-        model = model if self._task.targets is None else lift(model)
         folds = np.unique(np.linspace(0, len(self.folds) - 1, _MOST_AVERAGED).astype(int))
-        return np.mean([coefficients(model, self.params(candidate, fold)) for fold in folds], axis=0)
+        return self._coefficients(candidate, folds).mean(0)
 
     def plot_confusion(self, *, ax: Any = None) -> "Axes":
         """`Classifier.plot_confusion` of the winner's out-of-fold scores."""

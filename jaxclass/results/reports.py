@@ -107,8 +107,9 @@ def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[s
         if len(axis) < 3 or not isinstance(value, numbers.Real) or value == 0:
             continue
         at_least_count = isinstance(value, numbers.Integral) and value == 1 and value == axis[0]
+        at_limit = name in winner.at_limit and value == axis[-1]
         for (end, neighbour, *_), direction in ((axis, "smaller"), (axis[::-1], "larger")):
-            if value == end and not at_least_count and beats(means[best], lowest[neighbour]):
+            if value == end and not (at_least_count or at_limit) and beats(means[best], lowest[neighbour]):
                 notes.append(
                     f"The best {name}, {end:.4g}, is on the edge of the grid, where {metric} is still "
                     f"improving. Extend the grid to {direction} values of {name}."

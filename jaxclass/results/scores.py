@@ -121,9 +121,12 @@ class Outcomes:
             else:
                 yield from run_family(self.plan(family))
 
-    def with_params(self) -> Iterator[Outcome]:
-        for family in self.families:
-            if all(candidate in self._params for candidate in family.leaves):
+    def keeps_params_of(self, family: Family) -> bool:
+        return all(candidate in self._params for candidate in family.leaves)
+
+    def with_params(self, only: list[Family] | None = None) -> Iterator[Outcome]:
+        for family in self.families if only is None else only:
+            if self.keeps_params_of(family):
                 yield from map(self.whole, family.leaves)
             else:
                 yield from run_family(self.plan(family))
