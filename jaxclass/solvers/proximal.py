@@ -95,6 +95,13 @@ def _balanced(loss: ModelLoss, residual: Float[Array, "lanes outputs n"]) -> Arr
     return jax.vmap(balanced)(residual)
 
 
+def _may_vanish(problem: Problem) -> Array:
+    """Whether some feature of a lane has no penalty, and so could separate the classes at no cost."""
+    if problem.factors is None:
+        return (problem.l1 == 0) & (problem.l2 == 0)
+    return jax.vmap(unpenalized)(problem).any(-1)
+
+
 class _Rounds(NamedTuple):
     solution: Solution
     stiffness: Array
@@ -108,9 +115,6 @@ def minimize_lasso(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution
     lanes = batch(loss, X, problem)
     at_zero = lanes.risk_at_zero()
     free = problem.free[..., None]
-    may_vanish = (problem.l1 == 0) & (problem.l2 == 0)
-    if problem.factors is not None:
-        may_vanish = jax.vmap(unpenalized)(problem).any(-1)
 
     def one_round(state: _Rounds) -> _Rounds:
         before = state.solution
@@ -146,7 +150,7 @@ def minimize_lasso(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution
         refuted = state.refuted + (close & ~converged)
         # The gap falls as the slope does, and so as the root of the tolerance.
         aim = state.aim * jnp.where(close & ~converged, jnp.clip(jnp.nan_to_num(room / 2), 0.03, 0.5) ** 2, 1)
-        vanished = may_vanish & (value <= VANISHED * at_zero)
+        vanished = _may_vanish(problem) & (value <= VANISHED * at_zero)
         active = (
             ~(converged | vanished)
             & (before.iterations < problem.max_iterations)

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclass.core.sparse import Sparse
 from jaxclass.solvers.diagonal import Diagonal
-from jaxclass.solvers.duality import rounding
 from jaxclass.solvers.losses import SoftmaxLoss
 from jaxclass.solvers.problem import TINY, Batch, dot, each, unpenalized
 
@@ -46,8 +46,7 @@ def orthogonal(lanes: Batch, slopes: Slopes, pull: Theta, curvature: Diagonal, w
     """From `balanced` slopes and their `pull_back`. Only the `wanted` lanes are corrected."""
     features = jax.vmap(unpenalized)(lanes.problem)[:, None]
     columns = jnp.pad(features, ((0, 0), (0, 0), (0, 1)), constant_values=True)
-    magnitude = jnp.pad(curvature.magnitude, ((0, 0), (0, 0), (0, 1)), constant_values=1)
-    noise = rounding(slopes, magnitude)
+    noise = _rounding(lanes, slopes)
 
     def is_orthogonal(pull: Theta, margin: int) -> Array:
         return jnp.all((jnp.abs(pull) <= margin * noise) | ~columns, (1, 2)) | ~features.any((1, 2))
@@ -85,6 +84,12 @@ def orthogonal(lanes: Batch, slopes: Slopes, pull: Theta, curvature: Diagonal, w
     corrected = _within_domain(lanes, slopes, end.slopes)
     pull = lanes.pull_back(corrected)
     return Dual(corrected, pull, is_orthogonal(pull, _ORTHOGONAL))
+
+
+def _rounding(lanes: Batch, slopes: Slopes) -> Theta:
+    """How far rounding X can move X'u. A root mean square would overstate it beside an outlier."""
+    X = lanes.X.map(jnp.abs) if isinstance(lanes.X, Sparse) else jnp.abs(lanes.X)
+    return jnp.finfo(slopes.dtype).eps / 2 * lanes._replace(X=X).pull_back(jnp.abs(slopes))
 
 
 def _change(lanes: Batch, slopes: Slopes, along: Slopes) -> Slopes:
