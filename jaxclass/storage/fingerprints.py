@@ -35,7 +35,13 @@ _BLOCK_ENTRIES = 2**22  # Hashed at a time, as 32 MB of float64.
 # The fields that tell grids apart. Times have a digest of their own, and the rest follows from the models.
 _IDENTIFYING = {Folds: ("ids", "repeat"), Simplicity: ("kind", "rank")}
 # Fields that older checkpoints lack, with their encoded defaults, at which they stay out of a digest.
-_OPTIONAL = {"Candidate": {"at_limit": {"set": []}}, "MLP": {"loss": None}, "Net": {"loss": None}}
+_OPTIONAL: dict[str, dict[str, Any]] = {
+    "Candidate": {"at_limit": {"set": []}},
+    "Linear": {"factors": None, "groups": None, "penalty": None},
+    "Logistic": {"factors": None, "groups": None},
+    "MLP": {"loss": None},
+    "Net": {"loss": None},
+}
 
 
 class Fingerprint:
