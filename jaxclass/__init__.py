@@ -33,6 +33,7 @@ from jaxclass.functional import (
     penalties,
     predictions,
 )
+from jaxclass.functional.penalties import Penalty
 from jaxclass.inputs.splits import Split, split, time_folds
 from jaxclass.inputs.task import data
 from jaxclass.models.kernel.svm import kernel_svm
@@ -83,6 +84,7 @@ __all__ = [
     "Info",
     "LinearForm",
     "Model",
+    "Penalty",
     "PermutationTest",
     "Plan",
     "Split",

@@ -69,19 +69,12 @@ class TellNames(Rewrite):
         return TellNames(known)
 
     def model(self, model: Model) -> Model:
-        if not has_names(model):
-            return model
         if inner_models(model):
             return _where_columns_reach(model, self.model, _keeps_columns)
         return jax.tree.map(self._placed, model, is_leaf=_is_by_name)
 
     def _placed(self, node: Any) -> Any:
         return node.placed(self.known) if _is_by_name(node) else node
-
-
-def has_names(models: Model | Sequence[Model]) -> bool:
-    """Whether some setting is given by the names of features."""
-    return any(map(_is_by_name, jax.tree.leaves(models, _is_by_name)))
 
 
 def _is_by_name(node: object) -> bool:

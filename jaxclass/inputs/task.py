@@ -41,9 +41,9 @@ from jaxclass.inputs.rewrites import (
     Precomputed,
     TellCategories,
     TellNames,
-    has_names,
 )
 from jaxclass.inputs.splits import Split
+from jaxclass.models.linear.per_feature import ByName
 
 _DIGITS_LOST = (
     "float32 cannot hold the digits in which some values of X differ, and the pure layer keeps to JAX's "
@@ -211,7 +211,7 @@ def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: b
     rewrites: list[Rewrite] = []
     schema = task.features.schema or ()
     sizes = tuple(len(column.names) for column in schema if column.names)
-    if has_names(list(models)):
+    if _has_names(models):
         rewrites.append(TellNames.of(task.features))
     if max(sizes, default=1) > 1:
         rewrites.append(TellCategories(sizes))
@@ -226,6 +226,17 @@ def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: b
     stored = Precomputed(models, task.data.X)
     data = task.data.replace(X=stored.features)
     return task.replace(data=data, rewrites=(stored, *rewrites), float64_X=None, before_precomputing=task)
+
+
+def _has_names(models: Sequence[Model]) -> bool:
+    """Whether some setting is given by the names of features."""
+    nodes = jax.tree.leaves(list(models), lambda node: isinstance(node, ByName))
+    return any(isinstance(node, ByName) for node in nodes)
+
+
+def with_names_placed(models: list[Model], features: Features) -> list[Model]:
+    """As a Task would rewrite them, for tracing their fits without one."""
+    return list(map(TellNames.of(features).model, models)) if _has_names(models) else models
 
 
 def data(

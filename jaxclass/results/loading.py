@@ -15,6 +15,7 @@ from jaxclass.engine.resources import Resources
 from jaxclass.engine.running import Outcome
 from jaxclass.engine.task import Task, held_out
 from jaxclass.inputs.features import Features
+from jaxclass.inputs.task import with_names_placed
 from jaxclass.models.wrappers.each_target import lift
 from jaxclass.results.classifier import Classifier
 from jaxclass.results.cross_validation import CrossValidation
@@ -89,6 +90,7 @@ def _users_code(given: Any, needs: dict[str, int], features: Features, classes: 
     rows: Any = like((n, *features.shape), float_dtype()), y, like((n,), float_dtype()), like((n,), np.int32)
     for each in given if isinstance(given, list) else [given]:
         models = each.models if isinstance(each, Grid) else [each] if is_model(each) else []
+        models = with_names_placed(models, features)
         for family in families(models):
             model = models[family.first]
             model = model if targets is None else lift(model)

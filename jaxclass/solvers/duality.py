@@ -55,8 +55,7 @@ def _group_gap(problem: Problem, groups: Groups, w: Array, slope: Array, error: 
     """
     l1, l2 = strengths(problem)
     size = jnp.abs(slope) + error
-    steepness = _steepness(problem, size)[groups.member]
-    beyond_zero = size * (1 - 1 / jnp.maximum(steepness, 1))
+    beyond_zero = size * (1 - 1 / jnp.maximum(steepness(problem, size), 1))[groups.member]
     length = group_lasso.lengths(groups, l1 * w)
     gradient = l1 * (l1 * w / jnp.maximum(length, TINY)[groups.member])
     beyond_gradient = jnp.abs(slope - gradient) + error
@@ -67,7 +66,7 @@ def _group_gap(problem: Problem, groups: Groups, w: Array, slope: Array, error: 
     return jnp.sum(l2 * w**2 / 2 - slope * w) + jnp.sum(length + conjugate)
 
 
-def _steepness(problem: Problem, size: Float[Array, "outputs d"]) -> Array:
+def steepness(problem: Problem, size: Float[Array, "outputs d"]) -> Array:
     """The size of each coefficient's slope, or each group's, as a share of the most that l1 can hold at 0."""
     l1, _ = strengths(problem)
     shares = jnp.where(size == 0, 0, size / l1)
@@ -132,7 +131,7 @@ def duality_gap(
         steepest = jnp.max(size, (1, 2)) * (1 + 4 * eps)
     else:
         limit = 1
-        shares = jax.vmap(_steepness)(lanes.problem, size)
+        shares = jax.vmap(steepness)(lanes.problem, size)
         steepest = shares.reshape(len(shares), -1).max(1) * (1 + _NORM_ULPS * eps)
     within = jnp.minimum(limit / jnp.maximum(steepest, TINY), 1)
     return jax.vmap(gap)(jnp.stack([whole, within])).min(0)

@@ -10,7 +10,7 @@ from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.functional import losses
-from jaxclass.solvers.problem import Derivatives, Loss
+from jaxclass.solvers.problem import Derivatives
 
 Margins = Float[Array, "outputs n"]
 PerRow = Float[Array, " n"]
@@ -20,6 +20,7 @@ Labels = tuple[Int[Array, " n"], Bool[Array, " classes"]]  # With the classes th
 @dataclasses.dataclass(frozen=True)
 class LogLoss:
     has_corner = False
+    is_softmax = False
 
     def value(self, z: Margins, args: PerRow) -> PerRow:
         return losses.logistic(z[0], args)
@@ -42,6 +43,7 @@ class LogLoss:
 @dataclasses.dataclass(frozen=True)
 class SoftmaxLoss:
     has_corner = False
+    is_softmax = True
 
     def value(self, z: Margins, args: Labels) -> PerRow:
         y, present = args
@@ -77,6 +79,7 @@ class SoftmaxLoss:
 @dataclasses.dataclass(frozen=True)
 class Exponential:
     has_corner = False
+    is_softmax = False
 
     def value(self, z: Margins, args: PerRow) -> PerRow:
         return losses.exponential(z[0], args)
@@ -98,6 +101,7 @@ class Exponential:
 @dataclasses.dataclass(frozen=True)
 class SquaredHinge:
     has_corner = True
+    is_softmax = False
 
     def value(self, z: Margins, args: PerRow) -> PerRow:
         return losses.squared_hinge(z[0], args)
@@ -122,6 +126,7 @@ class SquaredHinge:
 @dataclasses.dataclass(frozen=True)
 class Hinge:
     has_corner = True
+    is_softmax = False
 
     def value(self, z: Margins, args: PerRow) -> PerRow:
         return losses.hinge(z[0], args)
@@ -141,11 +146,6 @@ class Hinge:
         multiplier = _at_most_one(-args * slope[0])
         gap = self.value(z, args) - multiplier * (1 - args * z[0])
         return jnp.where((multiplier >= 0) & (multiplier <= 1), gap, jnp.inf)
-
-
-def is_many_class(loss: Loss, outputs: int) -> bool:
-    """Whether it has several outputs and is no softmax, so that nothing is known of how they go together."""
-    return outputs > 1 and not isinstance(loss, SoftmaxLoss)
 
 
 def _odds(z: Margins, args: Labels) -> Margins:

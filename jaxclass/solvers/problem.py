@@ -61,6 +61,9 @@ class ModelLoss(Loss, Protocol):
         """Whether its slope or its curvature jumps."""
         ...
 
+    @property
+    def is_softmax(self) -> bool: ...
+
     def derivatives(
         self, z: Float[Array, "outputs n"], args: Any, barrier: Float[Array, " n"], least: Array
     ) -> Derivatives:
@@ -70,6 +73,11 @@ class ModelLoss(Loss, Protocol):
     def fenchel_gap(self, z: Float[Array, "outputs n"], slope: Array, args: Any) -> Float[Array, " n"]:
         """loss(z) + conjugate(slope) - slope . z, which is inf for a slope that the loss never has."""
         ...
+
+
+def is_many_class(loss: ModelLoss, outputs: int) -> bool:
+    """Whether it has several outputs and is no softmax, so that nothing is known of how they go together."""
+    return outputs > 1 and not loss.is_softmax
 
 
 class Groups(NamedTuple):

@@ -16,7 +16,6 @@ from jaxclass.core.data import Matrix
 from jaxclass.solvers import shrinkage
 from jaxclass.solvers.diagonal import Diagonal, diagonal
 from jaxclass.solvers.duality import balanced, duality_gap
-from jaxclass.solvers.losses import is_many_class
 from jaxclass.solvers.problem import (
     TINY,
     VANISHED,
@@ -27,6 +26,7 @@ from jaxclass.solvers.problem import (
     batch,
     dot,
     each,
+    is_many_class,
     proven_tolerance,
     unpenalized,
 )

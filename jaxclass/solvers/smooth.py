@@ -14,12 +14,12 @@ from jaxclass.solvers import fallback, span
 from jaxclass.solvers.conjugate import minimize_lanes
 from jaxclass.solvers.direct import first_try
 from jaxclass.solvers.lanes import as_lane, without_derivative
-from jaxclass.solvers.losses import SoftmaxLoss, is_many_class
 from jaxclass.solvers.problem import (
     Loss,
     ModelLoss,
     Problem,
     Solution,
+    is_many_class,
     margins,
     needs_fallback,
     objective,
@@ -54,18 +54,18 @@ def minimize(loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy:
         )
     if sturdy:
         solution = settle(loss, X, problem, solution)
-    if problem.factors is not None and isinstance(loss, SoftmaxLoss):
+    if problem.factors is not None and loss.is_softmax:
         solution = solution._replace(theta=_centred(problem, solution.theta))
     theta, value = _optimum(loss, X, problem, solution.theta, solution.objective)
     return solution._replace(theta=theta, objective=value)
 
 
-def needs_proximal(loss: Loss, problem: Problem) -> bool:
+def needs_proximal(loss: ModelLoss, problem: Problem) -> bool:
     """The other quick solvers assume one L2 penalty on all features, and one output or a softmax."""
     return problem.l1 is not None or problem.factors is not None or is_many_class(loss, len(problem.free))
 
 
-def _obstacle_to_derivative(loss: Loss, problem: Problem) -> str | None:
+def _obstacle_to_derivative(loss: ModelLoss, problem: Problem) -> str | None:
     if not problem.is_elastic_net:
         return "a fit with groups or with a penalty of your own"
     if is_many_class(loss, len(problem.free)):
@@ -102,12 +102,12 @@ def is_unproven(X: Matrix, problem: Problem, solution: Solution) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _optimum(loss: Loss, X: Array, problem: Problem, theta: Array, value: Array) -> tuple[Array, Array]:
+def _optimum(loss: ModelLoss, X: Array, problem: Problem, theta: Array, value: Array) -> tuple[Array, Array]:
     return theta, value
 
 
 @_optimum.defjvp
-def _optimum_jvp(loss: Loss, primals: Any, tangents: Any) -> Any:
+def _optimum_jvp(loss: ModelLoss, primals: Any, tangents: Any) -> Any:
     """The gradient stays 0 at the optimum, so H d(theta) = -d(gradient), with theta held fixed."""
     X, problem = primals[:2]
     theta, value = _optimum(loss, *primals)

@@ -47,6 +47,8 @@ class Encoder:
             return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
         if pandas and kind is pandas.Interval:
             return {"interval": self([value.left, value.right, value.closed])}
+        if pandas and kind is pandas.Series:
+            return {"series": self([value.to_numpy(), value.index.tolist()])}
         if kind is functools.partial:
             return {"partial": self([value.func, value.args, value.keywords])}
         if id(value) in self._names:
@@ -134,6 +136,10 @@ def decode(node: Any, arrays: list[np.ndarray], foreign: Foreign, version: int =
             import pandas
 
             return pandas.Interval(*inner(ends))
+        case {"series": parts}:
+            import pandas
+
+            return pandas.Series(*inner(parts))
         case {"partial": parts}:
             function, args, keywords = inner(parts)
             return functools.partial(function, *args, **keywords)

@@ -23,7 +23,7 @@ from jaxclass.engine.resources import Placement
 from jaxclass.engine.task import Task
 from jaxclass.inputs.arrays import UserRows, is_scipy
 from jaxclass.inputs.features import Features
-from jaxclass.inputs.task import read_table
+from jaxclass.inputs.task import read_table, with_names_placed
 from jaxclass.models.wrappers.each_target import lift
 from jaxclass.selection.choice import Simplicity
 from jaxclass.selection.scoring import METRICS, Criterion
@@ -60,7 +60,8 @@ class Fingerprint:
         if criterion is not None:
             self.digests["metric"] = _digest(criterion.metric.name, criterion.pools(task.held_out))
             self._users_metric = None if criterion.metric.name in METRICS else criterion.metric.function
-        self.digests |= _users_code(self._models, self._users_metric, self._task.data)
+        placed = with_names_placed(self._models, task.features)
+        self.digests |= _users_code(placed, self._users_metric, self._task.data)
 
     def against(self, saved: dict[str, str], format_version: int) -> tuple[list[str], set[int]]:
         """What differs from a saved job, and the candidates whose saved results cannot be trusted."""

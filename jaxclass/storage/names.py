@@ -21,6 +21,7 @@ _CLASSES = {
     "features.standardize": "Moments Standardize",
     "features.tfidf": "Rarity Tfidf",
     "functional.kernels": "Kernel",
+    "functional.penalties": "Penalty",
     "inputs.columns": "Column",
     "inputs.features": "Features",
     "models.kernel.svm": "KernelSvm SupportRows",
@@ -28,6 +29,7 @@ _CLASSES = {
     "models.linear.feature_penalties": "FeaturePenalties",
     "models.linear.hyperplanes": "Hyperplanes",
     "models.linear.logistic": "Logistic",
+    "models.linear.per_feature": "ByName",
     "models.linear.svm": "HardMarginSvm Margins Svm",
     "models.trees.adaboost": "AdaBoost Votes",
     "models.trees.forest": "Forest Trees",
@@ -53,7 +55,7 @@ _FUNCTIONS = {
         "center_crop normalize random_crop random_flip random_shift shift_and_flip",
     ),
     "kernels": ("jaxclass.functional.kernels", "linear polynomial rbf"),
-    "losses": ("jaxclass.functional.losses", "exponential logistic squared_hinge"),
+    "losses": ("jaxclass.functional.losses", "exponential logistic softmax squared_hinge"),
     "metrics": (
         "jaxclass.functional.metrics",
         "auc average_precision balanced_error brier error f1 log_loss macro_f1 micro_f1 top5_error "

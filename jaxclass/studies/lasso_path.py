@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclass.core.chain import chain
-from jaxclass.core.checks import number, require_count
+from jaxclass.core.checks import number, require_count, warn
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.model import Info, Model, Traits, model
 from jaxclass.core.views import as_view, moments, multiply
@@ -18,42 +18,68 @@ from jaxclass.features.standardize import Standardize
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.labels import UserColumn
 from jaxclass.inputs.task import ALL_ROWS, read_task
-from jaxclass.models.linear.logistic import logistic
+from jaxclass.models.linear.hyperplanes import PROXIMAL_ITERATIONS, pose, treats_features_alike
+from jaxclass.models.linear.logistic import Logistic, logistic
+from jaxclass.models.linear.penalized import with_penalty
+from jaxclass.models.linear.per_feature import PerFeature, factor_of_each
 from jaxclass.results.classifier import fit_classifier
+from jaxclass.solvers.duality import steepness
 
 _ROUNDING = 1e-5  # The share by which the first l1 is raised, so that float32 leaves no coefficient at 1e-8.
+_TOLERANCE = 1e-8  # Of the unpenalized features' fit, whose slopes are only as exact as its root.
+_INEXACT = 1e-3  # In place of _ROUNDING with factors, as candidates fit unpenalized features less exactly.
 
 
-def largest_l1(data: Data) -> Float[Array, ""]:
-    """The least l1 at which w = 0 is optimal: the largest slope of the log-loss in any coefficient there.
-
-    The best intercepts make p the classes' shares, and the slope for class c is the mean of (p_c - y_c) x.
-    """
+def slopes(data: Data, p: Float[Array, "classes 1_or_n"]) -> Float[Array, "outputs d"]:
+    """The log-loss's slope in each coefficient, the mean of (p_c - y_c) x, given the best intercepts."""
     X = as_view(data.X)
     share = data.weight / data.weight.sum()
     y = jax.nn.one_hot(data.y, data.n_classes, axis=0)
-    p = data.class_totals() / data.weight.sum()
-    residual = share * (p[:, None] - y)
+    residual = jnp.where(share > 0, share * (p - y), 0)
+    residual = residual[1:] if data.n_classes == 2 else residual
     mean, variance = moments(X, data.weight)
     # Residuals sum to 0 but for rounding, which a column's mean would magnify.
     centred = multiply(residual, X.base) - residual.sum(1, keepdims=True) * mean
-    slope = jnp.where(variance > 0, centred * X.scale, 0)
-    return jnp.abs(slope).max()
+    return jnp.where(variance > 0, centred * X.scale, 0)
 
 
 class NullFit(NamedTuple):
     class_totals: Float[Array, " classes"]
-    largest_l1: Float[Array, ""]
+    largest_l1: Float[Array, ""]  # The least at which every penalized coefficient is 0.
 
 
 @model
-class InterceptOnly:
+class NullModel:
     """The top of the path. As a Model, it gets X encoded, filled in and scaled just as the candidates do."""
 
-    traits = Traits(padded_rows=True, padded_columns=True)
+    factors: PerFeature
+    groups: PerFeature
+
+    def traits(self) -> Traits:
+        return Traits(padded_rows=True, padded_columns=treats_features_alike(self))
 
     def fit(self, data: Data, key: Array) -> tuple[NullFit, Info]:
-        return NullFit(data.class_totals(), largest_l1(data)), Info()
+        p, info = self._posteriors(data, key)
+        size = jnp.abs(slopes(data, p))
+        if not treats_features_alike(self):
+            lasso = pose(Logistic(l2=0.0, l1=1.0), None, data, None).problem
+            lasso = with_penalty(lasso, self, as_view(data.X).scale, slice(None))
+            size = steepness(lasso, jnp.where((lasso.scale != 0) & (lasso.factors != 0), size, 0))
+        return NullFit(data.class_totals(), size.max()), info
+
+    def _posteriors(self, data: Data, key: Array) -> tuple[Float[Array, "classes 1_or_n"], Info]:
+        """From the intercepts and the unpenalized features alone."""
+        if self.factors is None:
+            return data.class_totals()[:, None] / data.weight.sum(), Info()
+        factors = factor_of_each(self.factors, as_view(data.X).shape[1])
+        unpenalized = Logistic(
+            l2=0.0,
+            tolerance=_TOLERANCE,
+            max_iterations=PROXIMAL_ITERATIONS,
+            factors=jnp.where(factors == 0, 0, jnp.inf),
+        )
+        params, info = unpenalized.fit(data, key)
+        return jax.nn.softmax(params.scores(data.X)).T, info
 
     def apply(self, params: NullFit, X: Matrix) -> Float[Array, "n classes"]:
         return jnp.tile(jnp.log(params.class_totals), (X.shape[0], 1))
@@ -71,7 +97,7 @@ def lasso_path(
     class_weight: Any = None,
     **settings: Any,
 ) -> Grid:
-    """A grid of `logistic`, with `l1` log-spaced down from the least that makes every coefficient 0.
+    """A grid of `logistic`, with `l1` log-spaced down from the least that zeroes all penalized coefficients.
 
     Args:
         X, y, weights, class_weight: Those that `cross_validate` will be given.
@@ -81,7 +107,7 @@ def lasso_path(
             features, and otherwise 1e-4, as in glmnet.
         standardize: Begin each candidate with `standardize()`, so that the penalty treats features alike
             whatever their units. It is fitted inside each fold, and coefficients are in the units of X.
-        settings: Passed on to `logistic`.
+        settings: Passed on to `logistic`, such as `factors` and `groups`.
 
     >>> import jaxclass as jc
     >>> path = jc.lasso_path([[0.0], [0.0], [7.0], [7.0]], [0, 0, 1, 1], count=3, lowest=0.01)
@@ -89,21 +115,28 @@ def lasso_path(
     [0.5, 0.05, 0.005]
     """
     _require_options(count, mix, lowest, standardize, settings)
-    null = chain(Standardize(), InterceptOnly()) if standardize else chain(InterceptOnly())
+    lasso = logistic(l1=1.0, **settings)
+    top = NullModel(lasso.factors, lasso.groups)
+    null = chain(Standardize(), top) if standardize else chain(top)
     task, resources = read_task([null], X, y, ALL_ROWS, weights=weights, class_weight=class_weight)
-    fitted, _ = fit_classifier(null, task, resources)
+    fitted, notes = fit_classifier(null, task, resources)
+    if fitted.info.separable:
+        raise ValueError("the unpenalized features alone separate the classes; give them factors above 0")
+    if not fitted.info.converged:
+        warn(notes)
     largest = float(np.max(fitted.params[-1].largest_l1))  # A matrix of labels has one for each target.
     if not largest > 0:
         raise ValueError(
-            "no feature's mean differs between the classes, so every l1 makes all coefficients 0; "
-            "check X and y, or try a model that is not linear"
+            "no feature's mean differs between the classes, or none that does is penalized, so every l1 "
+            "gives the same fit; check X and y, or try a model that is not linear"
         )
     if lowest is None:
         is_wide = np.count_nonzero(task.data.weight) < math.prod(task.features.shape)
         lowest = 0.01 if is_wide else 1e-4
 
     fixed = {"mix": float(mix), "standardize": standardize, **settings}
-    values = (1 + _ROUNDING) * largest * np.geomspace(1, lowest, count)
+    margin = _ROUNDING if lasso.factors is None else _INEXACT
+    values = (1 + margin) * largest * np.geomspace(1, lowest, count)
     candidates = []
     for step, l1 in enumerate(values.tolist()):
         is_at_limit = {"l1": step == 0, "mix": mix == 1}

@@ -3,10 +3,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_array
+from scipy.special import expit
 
 import jaxclass as jc
 from jaxclass.engine.grid import families
-from tests.support import blobs, messy
+from tests.support import blobs, messy, newton
 
 X, Y = blobs()
 X = X * [1, 30, 0.01, 2] + [0, 5, 1, 1.7e9]
@@ -33,6 +34,20 @@ def test_it_starts_where_the_first_coefficient_enters(classes, standardize):
     first, second = (jc.fit(model, X, y, WEIGHTS).coefficients()[:-1] for model in path.models)
     assert not np.count_nonzero(first)
     assert np.count_nonzero(second)
+
+
+def test_it_starts_where_the_first_penalized_group_enters():
+    frame = pd.DataFrame(blobs(d=6)[0], columns=list("abcdef"))
+    factors = {"a": 0, "b": 0.5, "f": np.inf}
+    path = jc.lasso_path(frame, Y, 2, lowest=0.98, factors=factors, groups={"b": 0, "c": 0, "f": 0})
+    Z = ((frame - frame.mean()) / frame.std(ddof=0)).to_numpy()
+    w, b = newton(Z[:, :1], Y, 0)
+    slope = (expit(Z[:, :1] @ w - b) - Y) @ Z / len(Y)
+    least = max(np.hypot(slope[1] / 0.5, slope[2]) / np.sqrt(2), *np.abs(slope[3:5]))
+    assert l1s(path)[0] == pytest.approx(least, rel=2e-3)
+    first, second = (jc.fit(model, frame, Y).coefficients()[:-1] for model in path.models)
+    assert np.flatnonzero(first).tolist() == [0]
+    assert np.count_nonzero(second) > 1
 
 
 def test_sparse_rows_class_weights_targets_and_tables():

@@ -32,6 +32,7 @@ class _ExampleLoss:
     fixed: tuple[tuple[str, Any], ...]
 
     has_corner = False
+    is_softmax = False
 
     def value(self, z: Margins, args: Any) -> PerRow:
         y, traced = args

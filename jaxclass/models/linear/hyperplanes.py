@@ -20,9 +20,16 @@ from jaxclass.models.linear.penalized import with_penalty
 from jaxclass.models.linear.per_feature import PerFeature, read_factors, read_groups
 from jaxclass.solvers import direct
 from jaxclass.solvers.lanes import as_lane
-from jaxclass.solvers.losses import is_many_class
 from jaxclass.solvers.nearby import Anchor, minimize_nearby
-from jaxclass.solvers.problem import ModelLoss, Problem, Solution, is_factored, starting_at, suits_the_span
+from jaxclass.solvers.problem import (
+    ModelLoss,
+    Problem,
+    Solution,
+    is_factored,
+    is_many_class,
+    starting_at,
+    suits_the_span,
+)
 from jaxclass.solvers.smooth import is_unproven, minimize, needs_proximal, settle
 
 TOLERANCE = 2e-5  # Of an estimate of the gap.

@@ -14,9 +14,8 @@ from jaxclass.core.views import as_array, is_sparse
 from jaxclass.functional import predictions
 from jaxclass.models.linear.hyperplanes import Hyperplanes, Posed, pose, report, treats_features_alike
 from jaxclass.solvers.leverage import left_out_margins
-from jaxclass.solvers.losses import is_many_class
 from jaxclass.solvers.nearby import TIGHT, Anchor, anchor
-from jaxclass.solvers.problem import ModelLoss, Solution
+from jaxclass.solvers.problem import ModelLoss, Solution, is_many_class
 from jaxclass.solvers.smooth import minimize
 
 _MOST_ANCHORED = 1024  # Coefficients.

@@ -80,7 +80,7 @@ def read_groups(groups: PerFeature) -> PerFeature:
     """With the groups numbered in the order of their first features."""
     keys, values = _keys_and_values("groups", groups)
     labels = values.tolist() if hasattr(values, "tolist") else values
-    numbered: dict[Hashable, int] = {}
+    numbered: dict[object, int] = {}
     for feature, label in zip(keys or range(len(labels)), labels, strict=True):
         if not isinstance(label, str | numbers.Real) or label != label:
             raise ValueError(
