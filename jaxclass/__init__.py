@@ -33,6 +33,7 @@ from jaxclass.functional import (
     penalties,
     predictions,
 )
+from jaxclass.functional.penalties import Penalty
 from jaxclass.inputs.splits import Split, split, time_folds
 from jaxclass.inputs.task import data
 from jaxclass.models.kernel.svm import kernel_svm
@@ -58,6 +59,7 @@ from jaxclass.selection.directions import maximize, minimize
 from jaxclass.selection.tuned import tuned
 from jaxclass.studies.cross_validate import approximate_loo, cross_validate
 from jaxclass.studies.fit import fit
+from jaxclass.studies.lasso_path import lasso_path
 from jaxclass.studies.learning_curve import learning_curve
 from jaxclass.studies.permutation_test import PermutationTest, permutation_test
 from jaxclass.studies.plan import Plan, plan
@@ -82,6 +84,7 @@ __all__ = [
     "Info",
     "LinearForm",
     "Model",
+    "Penalty",
     "PermutationTest",
     "Plan",
     "Split",
@@ -115,6 +118,7 @@ __all__ = [
     "kernel_svm",
     "kernels",
     "kfold",
+    "lasso_path",
     "learning_curve",
     "linear",
     "load",

@@ -20,6 +20,7 @@ Labels = tuple[Int[Array, " n"], Bool[Array, " classes"]]  # With the classes th
 @dataclasses.dataclass(frozen=True)
 class LogLoss:
     has_corner = False
+    is_softmax = False
 
     def value(self, z: Margins, args: PerRow) -> PerRow:
         return losses.logistic(z[0], args)
@@ -42,6 +43,7 @@ class LogLoss:
 @dataclasses.dataclass(frozen=True)
 class SoftmaxLoss:
     has_corner = False
+    is_softmax = True
 
     def value(self, z: Margins, args: Labels) -> PerRow:
         y, present = args
@@ -77,6 +79,7 @@ class SoftmaxLoss:
 @dataclasses.dataclass(frozen=True)
 class Exponential:
     has_corner = False
+    is_softmax = False
 
     def value(self, z: Margins, args: PerRow) -> PerRow:
         return losses.exponential(z[0], args)
@@ -98,6 +101,7 @@ class Exponential:
 @dataclasses.dataclass(frozen=True)
 class SquaredHinge:
     has_corner = True
+    is_softmax = False
 
     def value(self, z: Margins, args: PerRow) -> PerRow:
         return losses.squared_hinge(z[0], args)
@@ -122,6 +126,7 @@ class SquaredHinge:
 @dataclasses.dataclass(frozen=True)
 class Hinge:
     has_corner = True
+    is_softmax = False
 
     def value(self, z: Margins, args: PerRow) -> PerRow:
         return losses.hinge(z[0], args)

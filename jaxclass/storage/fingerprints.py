@@ -23,7 +23,7 @@ from jaxclass.engine.resources import Placement
 from jaxclass.engine.task import Task
 from jaxclass.inputs.arrays import UserRows, is_scipy
 from jaxclass.inputs.features import Features
-from jaxclass.inputs.task import read_table
+from jaxclass.inputs.task import read_table, with_names_placed
 from jaxclass.models.wrappers.each_target import lift
 from jaxclass.selection.choice import Simplicity
 from jaxclass.selection.scoring import METRICS, Criterion
@@ -34,6 +34,14 @@ from jaxclass.storage.encoding import Encoder
 _BLOCK_ENTRIES = 2**22  # Hashed at a time, as 32 MB of float64.
 # The fields that tell grids apart. Times have a digest of their own, and the rest follows from the models.
 _IDENTIFYING = {Folds: ("ids", "repeat"), Simplicity: ("kind", "rank")}
+# Fields that older checkpoints lack, with their encoded defaults, at which they stay out of a digest.
+_OPTIONAL: dict[str, dict[str, Any]] = {
+    "Candidate": {"at_limit": {"set": []}},
+    "Linear": {"factors": None, "groups": None, "penalty": None},
+    "Logistic": {"factors": None, "groups": None},
+    "MLP": {"loss": None},
+    "Net": {"loss": None},
+}
 
 
 class Fingerprint:
@@ -52,7 +60,8 @@ class Fingerprint:
         if criterion is not None:
             self.digests["metric"] = _digest(criterion.metric.name, criterion.pools(task.held_out))
             self._users_metric = None if criterion.metric.name in METRICS else criterion.metric.function
-        self.digests |= _users_code(self._models, self._users_metric, self._task.data)
+        placed = with_names_placed(self._models, task.features)
+        self.digests |= _users_code(placed, self._users_metric, self._task.data)
 
     def against(self, saved: dict[str, str], format_version: int) -> tuple[list[str], set[int]]:
         """What differs from a saved job, and the candidates whose saved results cannot be trusted."""
@@ -164,9 +173,17 @@ def _users_code(models: Sequence[Model], metric: Callable[..., Array] | None, da
 class _GridEncoder(Encoder):
     def _object(self, value: Any) -> Any:
         if type(value) not in _IDENTIFYING:
-            return super()._object(value)
+            return _without_defaults(super()._object(value))
         fields = {name: self(getattr(value, name)) for name in _IDENTIFYING[type(value)]}
         return {"class": self(type(value)), "fields": fields}
+
+
+def _without_defaults(node: dict[str, Any]) -> dict[str, Any]:
+    defaults = _OPTIONAL.get(node.get("class", {}).get("name"))
+    if defaults is None:
+        return node
+    fields = {name: value for name, value in node["fields"].items() if (name, value) not in defaults.items()}
+    return node | {"fields": fields}
 
 
 def _encoded(value: Any) -> tuple[str, Encoder]:
