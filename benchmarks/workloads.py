@@ -113,6 +113,24 @@ def clusters(source: Source | None = None, rows: int = 50_000) -> jc.datasets.Da
     return jc.datasets.Dataset(np.asarray(X, np.float32), np.asarray(y))
 
 
+def correlated(rows: int, features: int, source: Source | None = None) -> jc.datasets.Dataset:
+    """Features that share a common factor and follow their neighbours. Fifty of them decide the class."""
+    random = np.random.default_rng(2)
+    X = random.standard_normal((rows, features), np.float32)
+    for feature in range(1, features):
+        X[:, feature] = 0.6 * X[:, feature - 1] + 0.8 * X[:, feature]
+    X += 0.5 * random.standard_normal((rows, 1), np.float32)
+    h = X[:, random.choice(features, 50, replace=False)] @ random.normal(size=50)
+    return jc.datasets.Dataset(X, (3 * h / h.std() + random.logistic(size=rows) > 0).astype(int))
+
+
+def _lasso(name: str, rows: int, features: int, largest: float) -> Workload:
+    """`largest` is the least l1 that zeroes every coefficient."""
+    powers = np.log10(largest), np.log10(largest / 100)
+    load = functools.partial(correlated, rows, features)
+    return Workload(name, load, 50, {"glmnet": 1e-7, "skglm": 1e-4}, powers, "l1", standardized=True)
+
+
 def forest_settings(count: int) -> tuple[dict[str, float], ...]:
     random = np.random.default_rng(1)
     return tuple(
@@ -172,6 +190,8 @@ WORKLOADS = {
             model=_partial(jc.svm, loss="squared_hinge"),
         ),
         Workload("lasso", golub, 30, {"glmnet": 1e-6, "skglm": 1e-4}, (-0.5, -2.5), "l1", standardized=True),
+        _lasso("lasso_wide", 500, 20_000, largest=0.206),
+        _lasso("lasso_tall", 5000, 2000, largest=0.137),
         Workload(
             "kernel",
             _partial(digits, 10_000),

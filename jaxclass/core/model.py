@@ -336,18 +336,30 @@ def hyperparameters(cls: type[T]) -> type[T]:
     frozen: Any = dataclasses.dataclass(frozen=True)(cls)
     fields = dataclasses.fields(frozen)
     names = [field.name for field in fields]
+    keys = {name: jax.tree_util.GetAttrKey(name) for name in names}
     named = {field.name: field.metadata["numbers"] for field in fields if "numbers" in field.metadata}
     counts = _marked(frozen, "stages")
     if counts:
         frozen.__init__ = _checking_counts(frozen.__init__, counts)
 
-    def flatten(instance: object) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
+    def traced(instance: object) -> dict[str, Any]:
         fixed = _static_names(instance)
-        traced = {name: getattr(instance, name) for name in names if name not in fixed}
-        traced |= {name: as_stages(traced[name]) for name in counts if traced.get(name) is not None}
-        traced |= {name: _as_number(traced[name], numbers) for name, numbers in named.items()}
-        children = [(jax.tree_util.GetAttrKey(name), value) for name, value in traced.items()]
-        return children, tuple((name, getattr(instance, name)) for name in fixed)
+        values = {name: getattr(instance, name) for name in names if name not in fixed}
+        for name in counts:
+            if values.get(name) is not None:
+                values[name] = as_stages(values[name])
+        for name, numbers in named.items():
+            values[name] = _as_number(values[name], numbers)
+        return values
+
+    def settings(instance: object) -> tuple[tuple[str, Any], ...]:
+        return tuple([(name, getattr(instance, name)) for name in _static_names(instance)])
+
+    def flatten(instance: object) -> tuple[Iterable[Any], Any]:
+        return traced(instance).values(), settings(instance)
+
+    def flatten_with_keys(instance: object) -> tuple[list[tuple[Any, Any]], Any]:
+        return [(keys[name], value) for name, value in traced(instance).items()], settings(instance)
 
     def unflatten(fixed: tuple[tuple[str, Any], ...], children: Iterable[Any]) -> T:
         values = dict(fixed)
@@ -359,7 +371,7 @@ def hyperparameters(cls: type[T]) -> type[T]:
         vars(instance).update(values, _static_names=static_names)
         return instance
 
-    jax.tree_util.register_pytree_with_keys(frozen, flatten, unflatten)
+    jax.tree_util.register_pytree_with_keys(frozen, flatten_with_keys, unflatten, flatten)
     return frozen
 
 

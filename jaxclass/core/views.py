@@ -146,6 +146,12 @@ def is_sparse(X: Matrix) -> bool:
     return isinstance(X, Affine) and isinstance(X.base, Sparse)
 
 
+def is_divided(X: Matrix) -> bool:
+    """Whether its rows lie on several devices."""
+    leaves = [leaf for leaf in jax.tree.leaves(X) if isinstance(leaf, jax.Array)]
+    return any(jax.typeof(leaf).sharding.mesh.shape.get(ROWS, 1) > 1 for leaf in leaves)
+
+
 def as_view(X: Matrix) -> Affine:
     """X as a lazy matrix of floats, with each row flattened."""
     if isinstance(X, Affine):

@@ -179,6 +179,9 @@ def learn_features(table: Table, live: np.ndarray, missing: bool, raw: bool = Fa
     sample, columns = _sample_of(values, live, _SAMPLE_ENTRIES)
     if np.any(np.abs(sample) >= 1e37):
         return plain
+    suspect = ~_is_ordinary(sample)
+    sample = sample[:, suspect]
+    columns = columns[suspect]
     median = _median(sample)
     distance = np.abs(sample - median)
     noise = max(4 * np.finfo(values.dtype if values.dtype.kind == "f" else float).eps, _SUMS_ROUNDING)
@@ -213,6 +216,17 @@ def _sample_of(values: Any, live: np.ndarray, most_rows: int) -> tuple[np.ndarra
         return sample.astype(np.float64), np.arange(d)
     columns = np.flatnonzero(2 * np.bincount(sample.indices, minlength=d) > sample.shape[0])
     return sample[:, columns].toarray().astype(np.float64), columns
+
+
+def _is_ordinary(sample: np.ndarray) -> np.ndarray:
+    """Whether a column's quartiles show that it needs no offset or unit. One sort settles most columns."""
+    ordered = np.sort(np.ascontiguousarray(sample.T))
+    middle = (len(sample) - 1) // 2
+    reach = middle // 2
+    low, median, high, top = ordered[:, [middle - reach, middle, middle + reach, -1]].T
+    least_spread = np.minimum(median - low, high - median)
+    is_near_zero = np.abs(median) <= 64 * least_spread
+    return is_near_zero & (least_spread > 2.0**-29) & (top - ordered[:, 0] < 2.0**29)
 
 
 def _is_noise(sample: np.ndarray, distance: np.ndarray, rounding: np.ndarray) -> np.ndarray:

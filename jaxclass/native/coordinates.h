@@ -41,7 +41,7 @@ class Coordinates {
       double movement = sweep();
       ++passes;
       if (!(movement > enough * enough)) break;
-      bool is_slow = movement > TUNE("SLOW", kSlow) * before;
+      bool is_slow = movement > kSlow * before;
       before = is_slow ? kInfinity : movement;
       if (is_slow) passes += conjugate_gradients(enough, most_passes - passes);
     }

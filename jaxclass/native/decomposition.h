@@ -101,7 +101,7 @@ class KernelPath {
       if (shared.weight[rows[row]] > 0) live_.push_back(row);
     }
     slope_.assign(y_.begin(), y_.end());
-    working_rows_ = pairs.has_room_for_all() && live_.size() > kFarAway ? TUNE("FEW", kFew) : kWorking;
+    working_rows_ = pairs.has_room_for_all() && live_.size() > kFarAway ? kFew : kWorking;
   }
 
   void solve(const KernelFit<Real>& fit) {
@@ -140,11 +140,10 @@ class KernelPath {
  private:
   static constexpr size_t kWorking = WorkingSet<Real>::kMost;
   static constexpr size_t kFew = kWorking / 4;
-  static constexpr size_t kFarAway =
-      1 << 12;                            // Rows, past which their pairs lie outside the processor's cache.
-  static constexpr size_t kFetched = 64;  // Rows of pairs at a time.
-  static constexpr size_t kStripe = 1 << 12;  // The fewest slopes that are worth a thread.
-  static constexpr double kNoiseSpan = 3;     // Standard deviations.
+  static constexpr size_t kFarAway = 1 << 12;  // Rows, past which pairs outgrow the processor's cache.
+  static constexpr size_t kFetched = 64;       // Rows of pairs at a time.
+  static constexpr size_t kStripe = 1 << 12;   // The fewest slopes that are worth a thread.
+  static constexpr double kNoiseSpan = 3;      // Standard deviations.
 
   struct Standing {
     double top = -kInfinity;    // The steepest slope of a row that may rise,
@@ -163,7 +162,7 @@ class KernelPath {
       linear += y_[row] * beta_[row];
       square += beta_[row] * (y_[row] - slope_[row]);
     }
-    bool grows = TUNE("GROW", 1) && growth > 1 && linear > (growth + 1) * square / 2;
+    bool grows = growth > 1 && linear > (growth + 1) * square / 2;
     for (uint32_t row : live_) {
       double bound = y_[row] * fit.weight[rows_[row]] / fit.l2;
       if (grows) {
@@ -252,7 +251,7 @@ class KernelPath {
   // One round. Whether any multiplier moved.
   bool improve(const Standing& standing) {
     working_.choose(next_working_set(standing.middle()), threads_);
-    Real reduction = working_rows_ < kWorking ? TUNE("RED", 0.3) : 0.1;
+    Real reduction = working_rows_ < kWorking ? 0.3 : 0.1;
     size_t steps = working_.improve(beta_.data(), slope_.data(), low_.data(), high_.data(), standing.middle(),
                                     reduction);
     std::vector<uint32_t> moved;
@@ -270,9 +269,7 @@ class KernelPath {
       largest_ = std::max<double>(largest_, std::abs(working_.own(place)));
       travelled_ += change * change;
     }
-    COUNT[1] += moved.size();
-    COUNT[2]++;
-    if (steps > TUNE("AGAIN", 1) * working_rows_) working_rows_ = std::min(2 * working_rows_, kWorking);
+    if (steps > working_rows_) working_rows_ = std::min(2 * working_rows_, kWorking);
     recent_.clear();
     kept.append_to(recent_);
     for (size_t first = 0; first < moved.size(); first += kFetched)
@@ -323,9 +320,6 @@ struct Decomposition {
       threads.each(std::min(together, groups.size() - first),
                    [&](size_t group) { share_pairs(groups[first + group], threads); });
     }
-    if (TUNE("SAY", 0))
-      printf("steps %ld moved %ld rounds %ld\n", COUNT[0].exchange(0), COUNT[1].exchange(0),
-             COUNT[2].exchange(0));
   }
 
   static void share_pairs(const Group<Fit>& fits, Threads& threads) {

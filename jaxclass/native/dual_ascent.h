@@ -77,7 +77,7 @@ class Bundle {
         costs(row)[lane] = fit.y[row] * fit.weight[row] / fit.l2;
         mean_length += fit.weight[row] * lengths[row];
       }
-      intercept_gain_[lane] = mean_length > 0 ? TUNE("RHO", kInterceptShare) * mean_length : 1;
+      intercept_gain_[lane] = mean_length > 0 ? kInterceptShare * mean_length : 1;
       trigger_[lane] = fit.tolerance;
     }
     for (uint32_t row = 0; row < X_.n; ++row) {
@@ -111,12 +111,14 @@ class Bundle {
  private:
   using Pack = PackOf<Real, kWidth>;
   using Vector = typename Pack::Type;
-  using Ordered =
-      std::make_signed_t<KeyOf<Real>>;  // The bits of a positive number, whose maximum vectorizes.
+  // The bits of a positive number, whose maximum vectorizes.
+  using Ordered = std::make_signed_t<KeyOf<Real>>;
   static constexpr size_t kRow = 2 * kWidth;
-  static constexpr double kInterceptShare = 0.05;  // Of a row's squared length.
+  static constexpr double kInterceptShare = 0.03;  // Of a row's squared length.
   static constexpr Real kClear = 1.1;  // A row that leads by so much in every lane is left out for a while.
-  static constexpr int32_t kLongestShrinking = 10;   // Passes.
+  static constexpr int32_t kLongestShrinking = 10;  // Passes.
+  static constexpr double kHeavy = 6;               // Times the mean row's share of the gap.
+  static constexpr size_t kMostRevisits = 30;
   static constexpr size_t kBetweenChecks = 1 << 14;  // Rows.
 
   // Over the rows, in units of the costs. `scale` is about the objective.
@@ -229,17 +231,15 @@ class Bundle {
     return sums;
   }
 
-  // A few rows hold most of the gap, such as near duplicates of opposite classes. They get passes of their
-  // own.
+  // A few rows, such as near duplicates of opposite classes, hold most of the gap. They get extra passes.
   void revisit_the_worst(const std::vector<uint32_t>& active) {
     double total = 0;
     for (uint32_t row : active) total += worst_gaps_[row];
     std::vector<uint32_t> worst;
     for (uint32_t row : active) {
-      if (worst_gaps_[row] > TUNE("HEAVY", 3) * total / active.size()) worst.push_back(row);
+      if (worst_gaps_[row] > kHeavy * total / active.size()) worst.push_back(row);
     }
-    size_t passes =
-        std::min<size_t>(TUNE("BUDGET", 0.5) * active.size() / (worst.size() + 1), TUNE("MOST", 30));
+    size_t passes = std::min<size_t>(active.size() / 2 / (worst.size() + 1), kMostRevisits);
     while (passes-- > 0) pass(worst);
   }
 

@@ -224,7 +224,7 @@ class LassoPath {
         caution *= excess <= 1 ? 2 : 1;
         excess = std::max(excess, gap);
       }
-      newton_step(slope * std::clamp(0.5 / excess, has_more_ ? 0.1 : TUNE("FORCE", 0.03), 0.3));
+      newton_step(slope * std::clamp(0.5 / excess, has_more_ ? 0.1 : 0.03, 0.3));
       has_stepped = true;
     }
   }

@@ -182,8 +182,8 @@ struct KernelOfPairs {
   JAXCLASS_VECTORIZED void subtract(const Real* const* pairs, const double* changes, size_t rows,
                                     size_t first, size_t count, double* __restrict slope) const {
     size_t row = 0;
-    for (; pairing == Pairing::kDistances && row + 4 <= rows;
-         row += 4) {  // Memory is quicker in four streams.
+    // Memory is quicker in four streams.
+    for (; pairing == Pairing::kDistances && row + 4 <= rows; row += 4) {
       Real rate = -gamma / kLogOfTwo;
       const Real* four[4] = {pairs[row], pairs[row + 1], pairs[row + 2], pairs[row + 3]};
       Real factors[4] = {Real(changes[row]), Real(changes[row + 1]), Real(changes[row + 2]),

@@ -64,7 +64,6 @@ class WorkingSet {
       const Real* of_i = kernel_row(i);
       auto [j, violation] = best_partner(i, of_i);
       if (step == 0) enough = std::max(violation * reduction, 2 * kEpsilon<Real>);
-      COUNT[0]++;
       double room = high[rows[i]] - beta[i];
       double stock = beta[j] - low[rows[j]];
       double amount = std::min({double(slope_[i] - slope_[j]) / curvature(i, j, of_i), room, stock});

@@ -1,21 +1,12 @@
 // Arithmetic that the compiler can keep in vector registers, with the same result on every processor.
 #pragma once
 
-#include <atomic>
-
 #include "bits.h"
 #include "call.h"
 
 #define JAXCLASS_INLINE inline __attribute__((always_inline))  // So that it gets its caller's instructions.
 
 namespace jaxclass {
-
-#define TUNE(name, value)                                        \
-  ([] {                                                          \
-    static double v = getenv(name) ? atof(getenv(name)) : value; \
-    return v;                                                    \
-  }())
-inline std::atomic<long> COUNT[4];
 
 constexpr double kLogOfTwo = 0.6931471805599453;
 

@@ -36,10 +36,14 @@ def simplicity(models: Sequence[Model]) -> Simplicity:
     return Simplicity(kind, rank, l1, l1 / np.where(l1 > 0, l1 + l2, 1))
 
 
+def _mean(setting: Any) -> float:
+    return setting if type(setting) is float else float(np.mean(setting))
+
+
 def _elastic_net(model: Model) -> tuple[float, float]:
     """The sums of its L1 penalties, and of the L2 penalties beside them."""
     pairs = Traits.of(model).elastic_net
-    return sum(float(np.mean(l1)) for l1, _ in pairs), sum(float(np.mean(l2)) for _, l2 in pairs)
+    return sum(_mean(l1) for l1, _ in pairs), sum(_mean(l2) for _, l2 in pairs)
 
 
 def _strength(model: Model) -> tuple[tuple[str, ...], tuple[float, ...]]:
@@ -48,7 +52,7 @@ def _strength(model: Model) -> tuple[tuple[str, ...], tuple[float, ...]]:
         (role, leaf) for role, leaf in zip(leaf_roles(model), jax.tree.leaves(model), strict=True) if role
     ]
     pairs.sort(key=lambda pair: pair[0] != "path")
-    values = (float(np.mean(leaf)) * (1 if role == "path" else -1) for role, leaf in pairs)
+    values = (_mean(leaf) * (1 if role == "path" else -1) for role, leaf in pairs)
     return tuple(role for role, _ in pairs), tuple(values)
 
 

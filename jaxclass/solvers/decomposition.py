@@ -33,7 +33,6 @@ _GIVEN, _DISTANCES, _PRODUCTS = range(3)  # What the CPU kernel makes its Gram m
 class Options(NamedTuple):
     kernel: Kernel
     gram_bytes: int
-    native: bool
 
 
 class Dual(NamedTuple):
@@ -61,7 +60,7 @@ def maximize_dual(kernel: Kernel, gram_bytes: int, X: Affine, settings: Any, pro
     """Solve one lane, by the form that suits the device."""
     if computes_its_own_pairs(kernel, X):
         return _from_rows(kernel, gram_bytes, X, settings, problem)
-    options = Options(kernel, gram_bytes, library.in_use())
+    options = Options(kernel, gram_bytes)
     return as_lane(_over_one_gram_matrix, options, (X, settings), problem, _at_zero(len(X), X.dtype))
 
 
@@ -140,7 +139,7 @@ def _over_one_gram_matrix(
 ) -> Expansion:
     """Solve every lane over one X and one setting of the kernel, from 0."""
     gram = _Gram(options, *shared)
-    if options.native and gram.whole is not None:
+    if library.in_use() and gram.whole is not None:
         return jax.vmap(functools.partial(_in_the_kernel, as_view(gram.whole), _GIVEN, {}, 0))(problem)
     contested = jnp.any(problem.y * problem.cost > 0, -1) & jnp.any(problem.y * problem.cost < 0, -1)
     nothing = jnp.full((len(contested), _KEPT), gram.n, jnp.int32)

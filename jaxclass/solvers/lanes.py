@@ -17,6 +17,7 @@ from jax.interpreters import batching, mlir
 
 from jaxclass.core import user_code
 from jaxclass.core.precision import float64_if
+from jaxclass.native import library
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ class _Call:
     n_results: int
     in_float64: bool
     version: int  # Of the user's code, which is traced only when the call is lowered.
+    native: bool  # Whether it may call the CPU kernels.
 
 
 def as_lane(
@@ -57,6 +59,7 @@ def as_lane(
         len(jax.tree.leaves(start)),
         in_float64,
         user_code.version.value,
+        library.in_use(),
     )
     results = _solve_lanes.bind(*leaves, call=call)
     return jax.tree.unflatten(jax.tree.structure(start), [leaf[0] for leaf in results])

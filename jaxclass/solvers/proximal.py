@@ -4,6 +4,8 @@ Each lane centres and scales the features by its own curvature, finds its own st
 its momentum when that leads uphill. Work goes in rounds: one tests every lane, and then iterates. A lane is
 converged once its duality gap confirms it. The user's own penalty has no known conjugate, so there the
 length of a subgradient stands in for the gap.
+
+On a CPU, a round of the elastic net with one output takes a Newton step of `coordinates` in place of those.
 """
 
 from typing import NamedTuple
@@ -13,7 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxclass.core.data import Matrix
-from jaxclass.solvers import shrinkage
+from jaxclass.solvers import coordinates, shrinkage
 from jaxclass.solvers.diagonal import Diagonal, diagonal
 from jaxclass.solvers.duality import balanced, duality_gap
 from jaxclass.solvers.problem import (
@@ -160,8 +162,13 @@ def minimize_lasso(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution
         allowed = jnp.minimum(
             jnp.maximum(before.iterations, _FIRST_ROUND), problem.max_iterations - before.iterations
         )
-        aiming = lanes._replace(problem=problem._replace(tolerance=aim))
-        theta, stiffness, steps = _accelerate(aiming, metric, theta, stiffness, jnp.where(active, allowed, 0))
+        allowed = jnp.where(active, allowed, 0)
+        if theta.shape[1] == 1 and coordinates.is_at_hand(X, problem):
+            urge = (jnp.abs(gradient) - metric.threshold) * jax.lax.rsqrt(metric.size)
+            theta, steps = coordinates.newton_step(lanes, metric.threshold, theta, urge, allowed)
+        else:
+            aiming = lanes._replace(problem=problem._replace(tolerance=aim))
+            theta, stiffness, steps = _accelerate(aiming, metric, theta, stiffness, allowed)
         after = Solution(theta, value, before.iterations + steps, converged & ~vanished, vanished)
         return _Rounds(after, stiffness, aim, refuted, active)
 

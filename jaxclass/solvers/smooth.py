@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxclass.core.data import Matrix
-from jaxclass.solvers import fallback, span
+from jaxclass.solvers import coordinates, dual_ascent, fallback, span
 from jaxclass.solvers.conjugate import minimize_lanes
 from jaxclass.solvers.direct import first_try
 from jaxclass.solvers.lanes import as_lane, without_derivative
@@ -35,7 +35,9 @@ from jaxclass.solvers.proximal import minimize_lasso
 T = TypeVar("T")
 
 
-def minimize(loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy: bool) -> Solution:
+def minimize(
+    loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy: bool, by_the_dual: bool
+) -> Solution:
     """Minimize J from `start`. The minimizer and minimum are differentiable in X and in `problem`.
 
     With `sturdy`, a lane that the quick solver does not prove goes on to the sturdy one.
@@ -46,7 +48,10 @@ def minimize(loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy:
     quick = with_patience(X, problem)
     if needs_proximal(loss, problem):
         quick = quick._replace(l1=jnp.zeros_like(quick.l2)) if quick.l1 is None else quick
-        solution = as_lane(minimize_lasso, loss, X, quick, starting_at(start))
+        solution = _by_proximal_steps(loss, X, quick, start, sturdy)
+    elif by_the_dual:
+        found = dual_ascent.ascend(loss, X, quick)
+        solution = Solution(found.theta, found.objective, found.iterations, found.converged, jnp.array(False))
     else:
         is_first_try = not sturdy and not suits_the_span(X)
         solution = solve_lane(
@@ -58,6 +63,15 @@ def minimize(loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy:
         solution = solution._replace(theta=_centred(problem, solution.theta))
     theta, value = _optimum(loss, X, problem, solution.theta, solution.objective)
     return solution._replace(theta=theta, objective=value)
+
+
+def _by_proximal_steps(loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy: bool) -> Solution:
+    solution = starting_at(start)
+    if coordinates.is_at_hand(X, problem) and coordinates.has_loss(loss):
+        solution = coordinates.walk_path(loss, X, problem, start)
+        if problem.factors is None and not sturdy:
+            return solution
+    return as_lane(minimize_lasso, loss, X, problem, solution)
 
 
 def needs_proximal(loss: ModelLoss, problem: Problem) -> bool:

@@ -105,7 +105,12 @@ class KernelSvm:
         X = as_view(data.X)
         gamma = self.kernel.gamma(self.gamma, X, data.weight)
         share = (data.weight / data.weight.sum()).astype(X.dtype)
-        inputs = self.kernel.about(X, X), self.kernel.settings(self.settings, gamma), share, jnp.asarray(self.l2, X.dtype)
+        inputs = (
+            self.kernel.about(X, X),
+            self.kernel.settings(self.settings, gamma),
+            share,
+            jnp.asarray(self.l2, X.dtype),
+        )
         rows, settings, share, l2 = without_derivative("a kernel SVM", inputs)
         max_iterations = jnp.asarray(self.max_iterations, jnp.int32)
 

@@ -50,7 +50,7 @@ class Linear:
     penalty: Penalty | None = None
 
     def traits(self) -> Traits:
-        return smooth_traits(self, is_convex=_is_built_in(self.loss))
+        return smooth_traits(self, LogLoss() if self.loss is losses.softmax else _BUILT_IN.get(self.loss))
 
     def loss_on(self, data: Data) -> tuple[ModelLoss, Any]:
         require_one_label(data, "linear")

@@ -18,7 +18,8 @@ from jaxclass.core.views import Affine, as_view
 from jaxclass.functional import predictions
 from jaxclass.models.linear.penalized import with_penalty
 from jaxclass.models.linear.per_feature import PerFeature, read_factors, read_groups
-from jaxclass.solvers import direct
+from jaxclass.native import library
+from jaxclass.solvers import direct, dual_ascent
 from jaxclass.solvers.lanes import as_lane
 from jaxclass.solvers.nearby import Anchor, minimize_nearby
 from jaxclass.solvers.problem import (
@@ -136,7 +137,7 @@ def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
     return Posed(X, problem, guess.astype(X.dtype), view, present)
 
 
-@functools.partial(jax.jit, static_argnames="loss")
+@functools.partial(library.compiled, static=[1])
 def fit_hyperplanes(
     model: Any, loss: ModelLoss, args: Any, data: Data, start: Hyperplanes | Anchor | None
 ) -> tuple[Hyperplanes, Info]:
@@ -154,11 +155,11 @@ def fit_hyperplanes(
         problem = problem._replace(free=jnp.broadcast_to(posed.contested, len(guess)))
     is_smooth = not needs_proximal(loss, problem)
     if is_smooth and not (is_factored(posed.X, problem) or suits_the_span(posed.X)):
-        # The solver's measure is then a bound on the gap, which is looser than an estimate.
-        problem = problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
+        problem = for_a_bound(problem)
     elif is_smooth and (sturdy or not direct.suits(loss, posed.X, _A_TILE)):
         guess = _or_priors(posed, data)
-    return report(posed, minimize(loss, posed.X, problem, guess, sturdy))
+    by_the_dual = loss in dual_ascent.LOSSES and dual_ascent.suits(data)
+    return report(posed, minimize(loss, posed.X, problem, guess, sturdy, by_the_dual))
 
 
 def for_a_bound(problem: Problem) -> Problem:

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxclass.core.data import Data, Matrix, require_one_label, signs
-from jaxclass.core.model import Info, Traits, model, path
+from jaxclass.core.model import Info, Tiling, Traits, model, path
 from jaxclass.models.linear.hyperplanes import (
     TOLERANCE,
     Hyperplanes,
@@ -18,6 +18,7 @@ from jaxclass.models.linear.hyperplanes import (
 )
 from jaxclass.models.linear.left_out import anchor_for, leave_one_out
 from jaxclass.models.linear.per_feature import PerFeature
+from jaxclass.solvers import coordinates, dual_ascent
 from jaxclass.solvers.losses import LogLoss, SoftmaxLoss
 from jaxclass.solvers.problem import ModelLoss
 
@@ -32,7 +33,7 @@ class Logistic:
     groups: PerFeature = None
 
     def traits(self) -> Traits:
-        return smooth_traits(self, is_convex=True)
+        return smooth_traits(self, LogLoss())
 
     def loss_on(self, data: Data) -> tuple[ModelLoss, Any]:
         require_one_label(data, "logistic")
@@ -45,8 +46,17 @@ class Logistic:
         return params.scores(X)
 
 
-def smooth_traits(model: Any, is_convex: bool) -> Traits:
-    """Those of `logistic` or `linear`."""
+def _tiling(model: Any, loss: ModelLoss, data: Data) -> Tiling | None:
+    """Where a CPU kernel fits the model, it wants many lanes at once."""
+    if model.l1 is None:
+        has_dual = loss in dual_ascent.LOSSES and data.n_classes == 2 and treats_features_alike(model)
+        return dual_ascent.tiling(data, outputs=1) if has_dual else None
+    is_elastic_net = model.groups is None and getattr(model, "penalty", None) is None
+    return coordinates.tiling(data) if is_elastic_net and coordinates.has_loss(loss) else None
+
+
+def smooth_traits(model: Any, loss: ModelLoss | None) -> Traits:
+    """Those of `logistic` or `linear`, with a built-in `loss` or else the user's."""
     alike = treats_features_alike(model)
     is_ridge = alike and model.l1 is None
     return Traits(
@@ -56,7 +66,8 @@ def smooth_traits(model: Any, is_convex: bool) -> Traits:
         padded_columns=alike,
         rotation_invariant=is_ridge,
         elastic_net=() if model.l1 is None else ((model.l1, model.l2),),
-        anchor=functools.partial(anchor_for, model) if is_ridge and is_convex else None,
+        anchor=functools.partial(anchor_for, model) if is_ridge and loss else None,
+        tiling=loss and functools.partial(_tiling, model, loss),
         leave_one_out=functools.partial(leave_one_out, model),
     )
 
