@@ -13,6 +13,7 @@ import pytest
 from sklearn.linear_model import Ridge as ScikitRidge
 
 import jaxclass as jc
+from jaxclass.native import library
 from tests.support import NearestMean, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -151,9 +152,12 @@ def test_a_wrapper_composes_traits_and_short_forms_still_count():
         takes_missing=True, random=True, counts_rows=True, bulky=True, tiling=around_forest.tiling
     )
     assert around_forest.tiling(jc.data(X, Y)) == jc.Tiling(1, whole_fits=True)
-    assert jc.Traits.of(Wrapper(jc.logistic())) == jc.Traits(takes_start=True, counts_rows=True)
+    around_logistic = jc.Traits.of(Wrapper(jc.logistic()))
+    assert around_logistic == jc.Traits(takes_start=True, counts_rows=True, tiling=around_logistic.tiling)
+    assert around_logistic.tiling(jc.data(X, Y)) is None
     wish = jc.Traits.of(Wrapper(jc.each_target(jc.kernel_svm()))).tiling(jc.data(X, np.c_[Y, 1 - Y]))
-    assert wish == jc.Tiling(lanes=15, shared_bytes=4 * len(Y) ** 2)
+    lanes = 128 if library.in_use() else 15
+    assert wish == jc.Tiling(lanes, shared_bytes=4 * len(Y) ** 2, walks_paths=library.in_use())
 
 
 def test_a_wrapper_may_ask_more_than_its_first_model(page):

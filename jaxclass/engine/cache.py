@@ -39,6 +39,7 @@ _VECTORIZED: dict[str, Any] = {"xla_backend_optimization_level": 1}
 _QUICKEST = _VECTORIZED.copy()
 if jax.__version_info__ < (0, 11):  # XLA's earlier code generator is twice as quick, but does not vectorize.
     _QUICKEST |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 4}
+_MANY_FITS = 1000
 
 _TELLING = re.compile("x64|precision|prng|threefry|random_seed|promotion|optimization|effort|default_device")
 _SETTINGS = sorted(filter(_TELLING.search, jax.config.values))  # Those of JAX that change a program.
@@ -167,10 +168,10 @@ class Request:
     static: tuple[tuple[str, Any], ...]
     vectorized: bool = False
 
-    def suited_to(self, model: Model | None) -> "Request":
-        """A network spends much of its time in element-wise loops, which are worth compiling well."""
+    def suited_to(self, model: Model | None, fits: int = 1) -> "Request":
+        """Element-wise loops are worth compiling well for a network, or for a job of many fits."""
         has_network = model is not None and any(Traits.of(each).draws_batches for each in all_models(model))
-        return dataclasses.replace(self, vectorized=has_network)
+        return dataclasses.replace(self, vectorized=has_network or fits >= _MANY_FITS)
 
     def forms(self) -> Any:
         """The shapes of the results, with nothing compiled."""

@@ -338,7 +338,8 @@ def fit_once(
         padding = task.padding(placement, model, _AS_FITS)
         data, _ = task.placed(placement, padding)
         call = placement.prepare(fit_all_rows, model, data, model, imputer, np.uint32(task.seed), present)
-        require_room_for("the fit", call.bytes, resources)
+        wish = Traits.of(model).tiles_for(task.data)
+        require_room_for("the fit", call.bytes + (wish.uncounted_bytes if wish else 0), resources)
         with blas_threads_for(call.program, task.data.X):
             fitted = jax.block_until_ready(call.run())
         if padding != Padding():

@@ -89,7 +89,7 @@ class TilePrograms:
         """Their working memory on a device, or 0 if that is not known. It waits for the compiler."""
         if self.fitting is None or self._scoring is None:
             return 0
-        uncounted = self._wish.shared_bytes if self._wish and self._wish.walks_paths else 0
+        uncounted = self._wish.uncounted_bytes if self._wish else 0
         return max(self.fitting.bytes + uncounted, self._scoring.bytes)
 
     def _compile(self) -> None:
@@ -125,7 +125,10 @@ class TilePrograms:
 
     def _fit_request(self, data: Data, folds: Folds, start: Params) -> Request:
         own = self._family.stacked(self._blank.candidates), *self._fit_inputs(self._blank, start)
-        return self._placement.request(fit_tile, (data, folds), *own, **self._static).suited_to(self._model)
+        fits = _count_of_fits(self._task, self._family)
+        return self._placement.request(fit_tile, (data, folds), *own, **self._static).suited_to(
+            self._model, fits
+        )
 
     def _compile_anchor(self) -> Params:
         """The shapes of a start from the fit to all rows, if every fold's fit is close to that."""
@@ -190,9 +193,12 @@ class TilePrograms:
         return results
 
 
+def _count_of_fits(task: Task, family: Family) -> int:
+    return len(task.folds) * (len(family.runs) if family.staged else len(family.leaves)) * task.passes
+
+
 def padding_for(task: Task, placement: Placement, family: Family) -> Padding:
-    fits = len(task.folds) * (len(family.runs) if family.staged else len(family.leaves))
-    return task.padding(placement, family.model(family.first), fits * task.passes)
+    return task.padding(placement, family.model(family.first), _count_of_fits(task, family))
 
 
 def cut_for(width: int, family: Family) -> Family:

@@ -211,7 +211,8 @@ class LassoPath {
       double remoteness = remoteness_of(slope);
       double estimate = caution * estimated_gap() / fit_->proven_tolerance / objective_;
       double excess = std::max(remoteness, estimate);
-      if (excess <= 1 || is_spent || (has_more_ && has_stepped)) {
+      bool is_near = excess <= 1 && (has_stepped || !some_zero_is_steep());
+      if (is_near || is_spent || (has_more_ && has_stepped)) {
         double gap = duality_gap(next_l1) / fit_->proven_tolerance / objective_;
         bool has_grown = !is_spent && admit(fit_->l1);
         converged_ = remoteness <= 1 && gap <= 1 && !has_grown;
@@ -227,6 +228,13 @@ class LassoPath {
       newton_step(slope * std::clamp(0.5 / excess, has_more_ ? 0.1 : 0.03, 0.3));
       has_stepped = true;
     }
+  }
+
+  // Such a coefficient is given a step, however little it gains, so that it enters the path where it should.
+  bool some_zero_is_steep() const {
+    return std::any_of(working_.all.begin(), working_.all.end(), [](const Coordinate<Real>& each) {
+      return each.value == 0 && each.threshold > 0 && std::abs(each.slope) > each.threshold;
+    });
   }
 
   // As `proximal._is_close`: the least subgradient times the length of w, as a share of what is allowed.

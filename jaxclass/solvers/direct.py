@@ -127,21 +127,34 @@ def minimize_logistic(X: Float[Array, "n d"], problem: Problem, start: Solution)
     )
 
 
+class _Elimination(NamedTuple):
+    """Right of its diagonal, `rows` holds what remains of the matrix, and left of it the inverse so far."""
+
+    rows: Float[Array, "lanes d d"]
+    pivot_row: Float[Array, "lanes 1 d"]  # Still to be subtracted,
+    multiples: Float[Array, "lanes d 1"]  # this many times from each row.
+
+
 def _inverse_factor(matrix: Float[Array, "lanes d d"]) -> Float[Array, "lanes d d"]:
-    """The inverse of the Cholesky factor, by elimination on [matrix | I].
+    """The inverse of the Cholesky factor, by elimination in place.
 
     At this size LAPACK is no quicker, takes a tenth of a second to set up, and leaves threads spinning.
+    A step's large operation has no branch and no index, so that XLA vectorizes it.
     """
     d = matrix.shape[-1]
-    place = np.arange(d)[:, None]
+    place = np.arange(d)
 
-    def eliminate(pivot: Array, rows: Array) -> Array:
+    def eliminate(pivot: Array, state: _Elimination) -> _Elimination:
+        rows = state.rows - state.multiples * state.pivot_row
         row = lax.dynamic_index_in_dim(rows, pivot, 1, allow_negative_indices=False)
-        row *= lax.rsqrt(lax.dynamic_index_in_dim(row, pivot, 2, allow_negative_indices=False))
-        return jnp.where(place == pivot, row, rows - jnp.where(place > pivot, row[:, :, :d].mT, 0) * row)
+        size = lax.dynamic_index_in_dim(row, pivot, 2, allow_negative_indices=False)
+        return _Elimination(rows, row + (place == pivot), jnp.where(place > pivot, row / size, 0).mT)
 
-    beside = jnp.pad(matrix, ((0, 0), (0, 0), (0, d))) + np.eye(d, 2 * d, d, matrix.dtype)
-    return lax.fori_loop(0, d, eliminate, beside)[:, :, d:]
+    nothing = jnp.zeros_like(matrix[:, :1])
+    rows = lax.fori_loop(0, d, eliminate, _Elimination(matrix, nothing, nothing.mT)).rows
+    identity = np.eye(d, dtype=matrix.dtype)
+    pivots = jnp.sum(rows * identity, 2, keepdims=True)
+    return jnp.where(place < place[:, None], rows, identity) * lax.rsqrt(pivots)
 
 
 def _newton(

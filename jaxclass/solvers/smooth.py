@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 
 def minimize(
-    loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy: bool, by_the_dual: bool
+    loss: ModelLoss, X: Matrix, problem: Problem, start: Array, sturdy: bool, by_the_dual: bool = False
 ) -> Solution:
     """Minimize J from `start`. The minimizer and minimum are differentiable in X and in `problem`.
 

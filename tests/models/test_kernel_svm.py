@@ -6,6 +6,7 @@ from sklearn.metrics import pairwise
 from sklearn.svm import SVC
 
 import jaxclass as jc
+from jaxclass.native import library
 from tests.support import blobs
 
 X, Y = blobs(600, 4)
@@ -64,7 +65,8 @@ def test_folds_classes_and_penalties_share_one_gram_matrix_and_one_X():
         np.testing.assert_allclose(cv.out_of_fold(index)[~rows], jc.predictions.posterior(h), atol=5e-3)
         assert rows[np.asarray(cv.params(index, 3).support)].all()
     assert cv._outcomes.whole(0).params.rows.base.strides[0] == 0
-    assert cv._outcomes.plan(cv._outcomes.families[0]).shape == (1, 5, 4)
+    gammas_together = 2 if library.in_use() else 1
+    assert cv._outcomes.plan(cv._outcomes.families[0]).shape == (gammas_together, 5, 4)
 
 
 def test_a_tolerance_below_the_noise_of_float32_is_given_up_promptly():

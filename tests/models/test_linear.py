@@ -40,11 +40,16 @@ def test_any_smooth_loss_reaches_the_minimum_that_scipy_finds(loss, settings, of
         assert objective(np.append(params.w, params.b)) <= scipy_minimum(objective, 5).fun * (1 + 1e-4)
 
 
-def test_a_kinked_loss_reaches_its_minimum_but_is_flagged():
+def own_hinge(h, y):
+    return jnp.maximum(0, 1 - y * h)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_kinked_loss_reaches_its_minimum_but_is_flagged(seed):
     from sklearn.svm import SVC
 
-    X, y = blobs()
-    params, info = jc.linear(lambda h, y: jnp.maximum(0, 1 - y * h), 1e-3).fit(jc.data(X, y), None)
+    X, y = blobs(seed=seed)
+    params, info = jc.linear(own_hinge, 1e-3).fit(jc.data(X, y), None)
     peer = SVC(kernel="linear", C=1 / (1e-3 * len(y)), tol=1e-8).fit(X, y)
 
     def objective(w, b):

@@ -1,5 +1,7 @@
 """Newton's method for small problems, against an independent optimum."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -51,6 +53,6 @@ def test_what_it_cannot_prove_it_hands_on(seed):
     fits, info = lanes_of(X, y, np.ones((4, 120)), l2)
     np.testing.assert_array_equal(info.imprecise, ~info.converged)
     assert info.converged[0]
-    for fit, strength, converged in zip(fits, l2, info.converged, strict=True):
+    for fit, strength in itertools.compress(zip(fits, l2, strict=True), info.converged):
         least = log_objective(*newton(X, y, strength), X, y, strength)
-        assert not converged or log_objective(fit.w, fit.b, X, y, strength) < least * (1 + 1e-4)
+        assert log_objective(fit.w, fit.b, X, y, strength) < least * (1 + 1e-4)

@@ -132,7 +132,7 @@ class KernelSvm:
             lone_class = jnp.where(present[1], 1, -1) * ABSENT_LOG_ODDS
             beta = beta[:, 0]
             b = jnp.where(present.all(), b[0], lone_class)
-        failed = ~(jnp.isfinite(found.objective) & (self.l2 > 0) & (gamma >= 0))  # pyright: ignore[reportOperatorIssue]
+        failed = ~(jnp.isfinite(found.objective) & (self.l2 > 0) & (gamma >= 0) & present.any())  # pyright: ignore[reportOperatorIssue]
         proven = found.converged & ~failed & ~self.kernel.is_imprecise(rows, data.weight, gamma)
         info = Info(
             converged=proven.all(),

@@ -13,6 +13,9 @@ from jaxclass.core.user_code import call_traced
 from jaxclass.solvers.losses import Margins, PerRow, usable_curvature
 from jaxclass.solvers.problem import Derivatives
 
+_REACHES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)  # In the margin.
+_ABRUPT = 100  # The ratio of curvatures that tells a corner from a bend.
+
 
 def gives_one_number(function: Callable[..., Array], settings: dict[str, Any], classes: int | None) -> bool:
     """Whether it does for scores `[classes]` and a class number; or with None, for one h and a sign."""
@@ -52,19 +55,23 @@ class _ExampleLoss:
         curvature = self.curvature(z, args)
         counts = jnp.maximum(jnp.abs(slope), curvature) > least
         if len(z) == 1:
+            curvature = jnp.maximum(curvature, self._curvature_of_corners(z, args))
+            counts |= curvature > least
             return Derivatives.of_one_output((slope * counts)[0], (curvature * counts)[0])
         return Derivatives(slope * counts, self._root(z, args, curvature) * counts.T[:, None])
 
     def fenchel_gap(self, z: Margins, slope: Margins, args: Any) -> PerRow:
         """That of the loss's quadratic model in each output, as its conjugate is not known.
 
-        The model fails where it has the slope change sign, while the loss in fact goes flat.
+        The model fails where it has the slope change sign, while the loss in fact goes flat; and where it
+        has a slope at all, while the loss is flat.
         """
         own = self._slope(z, args)
         curvature = self.curvature(z, args)
         move = (slope - own) / jnp.where(curvature > 0, curvature, 1)
         flattens = (jnp.sign(slope) * jnp.sign(own) < 0) & (self.curvature(z + move, args) < curvature / 4)
-        gaps = jnp.where(flattens, jnp.inf, curvature * move**2 / 2)
+        invented = (curvature == 0) & (own == 0) & (slope != 0)
+        gaps = jnp.where(flattens | invented, jnp.inf, curvature * move**2 / 2)
         return gaps[0] if len(z) == 1 else gaps.sum(0)
 
     def _predictions(self, z: Margins) -> Float[Array, "n *classes"]:
@@ -86,6 +93,18 @@ class _ExampleLoss:
 
         (value, slope), (_, second) = jax.jvp(with_slope, (z,), (direction,))
         return usable_curvature(value, slope, second)
+
+    def _curvature_of_corners(self, z: Margins, args: Any) -> Margins:
+        """A jump in the slope over its distance, so that Newton's steps go along a corner and do not jam."""
+
+        def within(reach: Array) -> Margins:
+            ends = z - reach, z + reach
+            low, high = (self._slope(end, args) for end in ends)
+            secant = (high - low) / (2 * reach)
+            at_ends = jnp.maximum(*(self.curvature(end, args) for end in ends))
+            return jnp.where(secant > _ABRUPT * at_ends, secant, 0)
+
+        return jax.lax.map(within, jnp.array(_REACHES, z.dtype)).max(0)
 
     def _root(self, z: Margins, args: Any, curvature: Margins) -> Float[Array, "n outputs outputs"]:
         """Of each row's Hessian, with `curvature` on its diagonal and any negative eigenvalue reflected."""

@@ -177,6 +177,7 @@ def _or_priors(posed: Posed, data: Data) -> Float[Array, "outputs stored+1"]:
 def report(posed: Posed, solution: Solution) -> tuple[Hyperplanes, Info]:
     problem = posed.problem
     sound = jnp.isfinite(solution.objective) & jnp.isfinite(solution.theta).all() & (problem.l2 >= 0)
+    sound &= posed.present.any()
     sound = sound if problem.l1 is None else sound & (problem.l1 >= 0)
     sound = sound if problem.factors is None else sound & jnp.all(problem.factors >= 0)
     return posed.hyperplanes(solution.theta), Info(

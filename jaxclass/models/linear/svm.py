@@ -108,7 +108,8 @@ def _is_unproven(posed: Posed, found: Certified) -> Array:
 
 
 def _report(posed: Posed, found: Certified, unproven: Array) -> tuple[Margins, Info]:
-    failed = found.inseparable | ~(jnp.isfinite(found.theta).all() & (posed.problem.l2 > 0))
+    sound = jnp.isfinite(found.theta).all() & (posed.problem.l2 > 0) & posed.present.any()
+    failed = found.inseparable | ~sound
     return Margins(**vars(posed.hyperplanes(found.theta)), multipliers=found.multipliers), Info(
         converged=(found.converged | ~posed.contested) & ~failed,
         failed=failed,
