@@ -15,6 +15,7 @@
 // A function is compiled for each of these, and the loader picks the one that the processor has.
 // Clang cannot do so for templates.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define JAXCLASS_CLONED
 #define JAXCLASS_VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define JAXCLASS_VECTORIZED

@@ -110,7 +110,6 @@ class Bundle {
 
  private:
   using Pack = PackOf<Real, kWidth>;
-  using Vector = typename Pack::Type;
   // The bits of a positive number, whose maximum vectorizes.
   using Ordered = std::make_signed_t<KeyOf<Real>>;
   static constexpr size_t kRow = 2 * kWidth;
@@ -137,14 +136,14 @@ class Bundle {
 
   // w is that of the unscaled X.
   JAXCLASS_INLINE void margins(size_t row, Real* h) const {
-    Vector even = {};
-    Vector odd = {};
+    Pack even;
+    Pack odd;
     auto [entry, end] = X_.entries(row);
     for (; entry + 1 < end; entry += 2) {
-      even += X_.values[entry] * Pack::at(&w_[size_t(X_.column[entry]) * kWidth]);
-      odd += X_.values[entry + 1] * Pack::at(&w_[size_t(X_.column[entry + 1]) * kWidth]);
+      even += Pack::at(&w_[size_t(X_.column[entry]) * kWidth]) * X_.values[entry];
+      odd += Pack::at(&w_[size_t(X_.column[entry + 1]) * kWidth]) * X_.values[entry + 1];
     }
-    if (entry < end) even += X_.values[entry] * Pack::at(&w_[size_t(X_.column[entry]) * kWidth]);
+    if (entry < end) even += Pack::at(&w_[size_t(X_.column[entry]) * kWidth]) * X_.values[entry];
     Pack::at(h) = (even + odd) * X_.row_scale[row] + Pack::at(intercept_);
   }
 
@@ -168,13 +167,13 @@ class Bundle {
   }
 
   JAXCLASS_INLINE void add_row(size_t row, const Real* factors, Real* sums) const {
-    Vector scaled = Pack::at(factors) * X_.row_scale[row];
+    Pack scaled = Pack::at(factors) * X_.row_scale[row];
     const Real* values = X_.values.data;
     const Real* scale = X_.scale.data;
     const int32_t* column = X_.column.data;
     for (auto [entry, end] = X_.entries(row); entry < end; ++entry) {
       size_t feature = column[entry];
-      Pack::at(sums + feature * kWidth) += values[entry] * scale[feature] * scale[feature] * scaled;
+      Pack::at(sums + feature * kWidth) += scaled * (values[entry] * scale[feature] * scale[feature]);
     }
   }
 
@@ -199,7 +198,7 @@ class Bundle {
       uint32_t row = active[index];
       Standing now = standing(row);
       alignas(64) Real gain[kWidth], improved[kWidth], change[kWidth], gap[kWidth], scale[kWidth];
-      Pack::at(gain) = Pack::at(now.size) * (lengths_[row] + Pack::at(intercept_gain_));
+      Pack::at(gain) = Pack::at(now.size) * (Pack::at(intercept_gain_) + lengths_[row]);
       JAXCLASS_EACH_LANE improved[lane] = Loss::improved(now.multiplier[lane], now.lead[lane], gain[lane]);
       JAXCLASS_EACH_LANE improved[lane] = now.size[lane] > 0 ? improved[lane] : 0;
       Pack::at(change) = Pack::at(costs(row)) * (Pack::at(improved) - Pack::at(now.multiplier));

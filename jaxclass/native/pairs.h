@@ -32,18 +32,23 @@ constexpr size_t kSources = 4;  // Rows that are paired with a panel at once.
 // Each sum goes through the features in order, so a pair has one value wherever it is computed.
 template <class Real, bool kDifferences>
 JAXCLASS_VECTORIZED void pair_with_panel(const Real* sources, const Real* panel, size_t d, Real* sums) {
-  constexpr size_t kHalf = Panels<Real>::kPanel / 2;
-  using Pack = PackOf<Real, kHalf>;
-  typename Pack::Type totals[2 * kSources] = {};
-  for (size_t feature = 0; feature < d; ++feature) {
-#pragma GCC unroll 8
-    for (size_t part = 0; part < 2 * kSources; ++part) {
-      Real own = sources[part / 2 * d + feature];
-      typename Pack::Type others = Pack::at(panel + (2 * feature + part % 2) * kHalf);
-      totals[part] += kDifferences ? (others - own) * (others - own) : others * own;
+  constexpr size_t kPanel = Panels<Real>::kPanel;
+  constexpr size_t kWidth = 2 * kRegisterBytes / sizeof(Real);  // The totals then take eight registers.
+  using Pack = PackOf<Real, kWidth>;
+  for (size_t first = 0; first < kPanel; first += kWidth) {
+    Pack totals[kSources];
+    for (size_t feature = 0; feature < d; ++feature) {
+      Pack others = Pack::at(panel + feature * kPanel + first);
+#pragma GCC unroll 4
+      for (size_t source = 0; source < kSources; ++source) {
+        Real own = sources[source * d + feature];
+        totals[source] += kDifferences ? (others - own) * (others - own) : others * own;
+      }
     }
+#pragma GCC unroll 4
+    for (size_t source = 0; source < kSources; ++source)
+      Pack::at(sums + source * kPanel + first) = totals[source];
   }
-  for (size_t part = 0; part < 2 * kSources; ++part) Pack::at(sums + part * kHalf) = totals[part];
 }
 
 template <class Real>

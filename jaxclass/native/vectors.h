@@ -13,13 +13,53 @@ constexpr double kLogOfTwo = 0.6931471805599453;
 template <class Real>
 constexpr Real kEpsilon = std::numeric_limits<Real>::epsilon();
 
-// `kWidth` numbers, on which + and * act at once. It may lie anywhere in an array of them.
-template <class Real, size_t kWidth>
-struct PackOf {
-  typedef Real Type __attribute__((vector_size(kWidth * sizeof(Real)), aligned(sizeof(Real)), may_alias));
+// A vector that is wider than the processor's registers would be kept in memory.
+#if defined(JAXCLASS_CLONED) || defined(__AVX__)
+constexpr size_t kRegisterBytes = 32;
+#else
+constexpr size_t kRegisterBytes = 16;
+#endif
 
-  static JAXCLASS_INLINE Type& at(Real* first) { return *reinterpret_cast<Type*>(first); }
-  static JAXCLASS_INLINE const Type& at(const Real* first) { return *reinterpret_cast<const Type*>(first); }
+// `kWidth` numbers, on which +, - and * act at once. It may lie anywhere in an array of them.
+template <class Real, size_t kWidth>
+class __attribute__((may_alias)) PackOf {
+ public:
+  static JAXCLASS_INLINE PackOf& at(Real* first) { return *reinterpret_cast<PackOf*>(first); }
+  static JAXCLASS_INLINE const PackOf& at(const Real* first) {
+    return *reinterpret_cast<const PackOf*>(first);
+  }
+
+#define JAXCLASS_EACH_PART _Pragma("GCC unroll 8") for (size_t part = 0; part < kCount; ++part)
+  JAXCLASS_INLINE PackOf() { JAXCLASS_EACH_PART parts_[part] = Part{}; }
+  JAXCLASS_INLINE PackOf(const PackOf& other) { *this = other; }
+  JAXCLASS_INLINE void operator=(const PackOf& other) {
+    JAXCLASS_EACH_PART parts_[part] = other.parts_[part];
+  }
+  JAXCLASS_INLINE void operator+=(const PackOf& other) { *this = *this + other; }
+
+#define JAXCLASS_OPERATOR(sign)                                                    \
+  JAXCLASS_INLINE PackOf operator sign(const PackOf& other) const {                \
+    PackOf result;                                                                 \
+    JAXCLASS_EACH_PART result.parts_[part] = parts_[part] sign other.parts_[part]; \
+    return result;                                                                 \
+  }                                                                                \
+  JAXCLASS_INLINE PackOf operator sign(Real other) const {                         \
+    PackOf result;                                                                 \
+    JAXCLASS_EACH_PART result.parts_[part] = parts_[part] sign other;              \
+    return result;                                                                 \
+  }
+  JAXCLASS_OPERATOR(+)
+  JAXCLASS_OPERATOR(-)
+  JAXCLASS_OPERATOR(*)
+#undef JAXCLASS_OPERATOR
+#undef JAXCLASS_EACH_PART
+
+ private:
+  static constexpr size_t kBytes = std::min(kWidth * sizeof(Real), kRegisterBytes);
+  static constexpr size_t kCount = kWidth * sizeof(Real) / kBytes;
+  typedef Real Part __attribute__((vector_size(kBytes), aligned(sizeof(Real)), may_alias));
+
+  Part parts_[kCount];
 };
 
 // A vector that begins at a line of the cache, so that no pack in it straddles two.
