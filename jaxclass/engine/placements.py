@@ -115,8 +115,9 @@ class ByLanes(_OnDevices):
         return jax.tree.map(stack, *each)
 
     def unpack(self, results: Any) -> list[Any]:
+        results = jax.block_until_ready(results)
         if self.has_other_hosts:
-            results = _from_all_hosts(jax.block_until_ready(results), tiled=True)
+            results = _from_all_hosts(results, tiled=True)
         results = jax.tree.map(np.asarray, results)
         return [jax.tree.map(lambda leaf, i=i: leaf[i], results) for i in range(self.width)]
 

@@ -79,7 +79,7 @@ class Placement:
 
     def unpack(self, results: Any) -> list[Any]:
         """Each tile's results, on every host."""
-        return [jax.tree.map(np.asarray, results)]
+        return [jax.tree.map(np.asarray, jax.block_until_ready(results))]  # Only that wait hears Ctrl-C.
 
     def prepare(self, program: HostProgram, model: Model, shared: Any, *own: Any, **static: Any) -> "Call":
         """Compile one call of any program."""

@@ -59,6 +59,17 @@ struct Predict {
   }
 };
 
+// It only copies a count. As any call does, it ends the program after Ctrl-C.
+template <class Real>
+struct Heed {
+  static void run(const Call& call, Threads&) {
+    for (size_t number = 0; number < call.lanes(); ++number) {
+      Lane lane = call.lane<Real>(number);
+      lane.output<int32_t>({})[0] = lane.number<int32_t>();
+    }
+  }
+};
+
 template <template <class> class Kernel>
 ffi::Error handle(ffi::ThreadPool pool, ffi::RunId run, ffi::RemainingArgs inputs,
                   ffi::RemainingRets outputs) {
@@ -107,6 +118,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxclass_newton_step,
                               jaxclass::any_arrays());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxclass_dual_ascent, jaxclass::handle<jaxclass::DualAscent>,
                               jaxclass::any_arrays());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxclass_heed, jaxclass::handle<jaxclass::Heed>, jaxclass::any_arrays());
 
 extern "C" {
 

@@ -15,6 +15,9 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxclass.core.checks import warn
+from jaxclass.core.data import Matrix
+from jaxclass.core.rows import Streamed
+from jaxclass.core.views import is_divided
 
 T = TypeVar("T")
 
@@ -29,6 +32,7 @@ _KERNELS = (
     "jaxclass_lasso",
     "jaxclass_newton_step",
     "jaxclass_dual_ascent",
+    "jaxclass_heed",
 )
 _FOLDER = Path(__file__).parent
 _FILE = _FOLDER / "kernels.cpu.so"
@@ -94,3 +98,15 @@ def call(name: str, real: DTypeLike, arguments: Sequence[ArrayLike], results: An
     kernel = jax.ffi.ffi_call(name, forms, vmap_method="expand_dims")
     arrays: list[Array] = [jnp.zeros((), real), *map(jnp.asarray, arguments)]
     return jax.tree.unflatten(structure, kernel(*jax.lax.stop_gradient(arrays)))
+
+
+def unless_interrupted(count: ArrayLike, X: Matrix) -> Any:
+    """`count`, by way of a call that ends the program after Ctrl-C, which XLA's own loops do not hear.
+
+    Devices that divide the rows of X must all go on, as each would otherwise wait for one that has ended.
+    """
+    if isinstance(X, Streamed) or is_divided(X) or not in_use():
+        return count
+    one_count = jax.ShapeDtypeStruct((), jnp.int32)
+    heard = call("jaxclass_heed", jnp.float32, [jnp.asarray(count, jnp.int32)], one_count)
+    return heard.astype(jnp.result_type(count))

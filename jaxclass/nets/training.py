@@ -20,6 +20,7 @@ from jaxclass.core.stages import Count
 from jaxclass.core.user_code import call_traced, is_users, watch
 from jaxclass.core.views import as_array
 from jaxclass.functional import penalties
+from jaxclass.native.library import unless_interrupted
 from jaxclass.nets.batches import draws
 from jaxclass.nets.loss import Baselines, UserLoss, baselines, row_losses
 
@@ -110,7 +111,7 @@ class Network:
 
             def step(index: Any, state: _State) -> _State:
                 rows = order[(index * size + jnp.arange(size)) % count]
-                clock = number * steps + index
+                clock = unless_interrupted(number * steps + index, X)
                 return _step(recipe, state, X[rows], y[rows], share, for_steps, clock, steps)
 
             state = loop_over(X, steps, step, state._replace(loss=jnp.zeros_like(state.loss)))

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxclass.core.data import Matrix
+from jaxclass.native.library import unless_interrupted
 from jaxclass.solvers import preconditioner
 from jaxclass.solvers.duality import balanced, duality_gap
 from jaxclass.solvers.problem import (
@@ -255,7 +256,7 @@ def descend(
         running,
         jnp.zeros_like(running),
     )
-    return jax.lax.while_loop(lambda state: state.running.any(), iterate, start)
+    return jax.lax.while_loop(lambda state: unless_interrupted(state.running.any(), lanes.X), iterate, start)
 
 
 class _Search(NamedTuple):

@@ -146,7 +146,9 @@ def _over_one_gram_matrix(
     zero = jnp.zeros_like(start.b)
     state = _Lanes(start._replace(converged=~contested), problem.y, zero + 1, zero, zero, nothing, contested)
     one_round = functools.partial(_improve, gram, problem)
-    end = jax.lax.while_loop(lambda state: state.active.any(), one_round, state)
+    end = jax.lax.while_loop(
+        lambda state: library.unless_interrupted(state.active.any(), gram.X), one_round, state
+    )
     return end.result._replace(beta=end.result.beta * end.stretch[:, None])
 
 

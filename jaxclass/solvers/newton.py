@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import multiply, squares
+from jaxclass.native.library import unless_interrupted
 from jaxclass.solvers import hessian
 from jaxclass.solvers.duality import loss_gap, penalty_gap
 from jaxclass.solvers.problem import (
@@ -106,7 +107,7 @@ def minimize(loss: ModelLoss, X: Array | Sparse, problem: Problem, start: Array)
 
     unproven = Optimum(start, -jnp.inf, jnp.int32(0), False, jnp.zeros((len(start), len(X))))  # pyright: ignore[reportArgumentType]
     first = _State(start, jnp.abs(J(start)) / corners, unproven, jnp.inf, 0, True)  # pyright: ignore[reportArgumentType]
-    best = jax.lax.while_loop(lambda state: state.going, iterate, first).best
+    best = jax.lax.while_loop(lambda state: unless_interrupted(state.going, X), iterate, first).best
     return best if problem.l1 is None else best._replace(theta=_with_exact_zeros(loss, X, problem, best))
 
 

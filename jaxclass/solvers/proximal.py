@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxclass.core.data import Matrix
+from jaxclass.native.library import unless_interrupted
 from jaxclass.solvers import coordinates, shrinkage
 from jaxclass.solvers.diagonal import Diagonal, diagonal
 from jaxclass.solvers.duality import balanced, duality_gap
@@ -243,5 +244,5 @@ def _accelerate(
         jnp.zeros_like(allowed),
         allowed > 0,
     )
-    end = jax.lax.while_loop(lambda state: state.running.any(), iterate, start)
+    end = jax.lax.while_loop(lambda state: unless_interrupted(state.running.any(), lanes.X), iterate, start)
     return jnp.where(each(allowed > 0), metric.shifted(end.theta, -1), theta), end.stiffness, end.steps

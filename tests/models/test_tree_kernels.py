@@ -196,7 +196,13 @@ def test_the_number_of_threads_changes_no_bit():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "call", ["fit(jc.forest(3000, 12, features=None)", "cross_validate(jc.gradient_boosting(30_000)"]
+    "call",
+    [
+        "fit(jc.forest(3000, 12, features=None)",
+        "cross_validate(jc.gradient_boosting(30_000)",
+        "cross_validate(jc.kernel_svm(1e-7, gram_bytes=0)",
+        "cross_validate(jc.mlp(epochs=20_000)",
+    ],
 )
 def test_ctrl_c_ends_the_kernels_and_later_fits_work(call):
     script = f"""

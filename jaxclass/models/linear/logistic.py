@@ -67,7 +67,7 @@ def smooth_traits(model: Any, loss: ModelLoss | None) -> Traits:
         rotation_invariant=is_ridge,
         elastic_net=() if model.l1 is None else ((model.l1, model.l2),),
         anchor=functools.partial(anchor_for, model) if is_ridge and loss else None,
-        tiling=loss and functools.partial(_tiling, model, loss),
+        tiling=None if loss is None else functools.partial(_tiling, model, loss),
         leave_one_out=functools.partial(leave_one_out, model),
     )
 
