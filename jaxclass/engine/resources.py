@@ -21,7 +21,7 @@ from jaxclass.core.views import is_sparse
 from jaxclass.engine.cache import HostProgram, Program, Request, is_streamed
 
 _ENOUGH_FOR_A_CPU = 512 * 2**20  # Larger tiles are no faster there.
-_SMALL_FOR_LAPACK = 256
+_SMALL_FOR_LAPACK = 1024
 _NO_LIMIT = 2**62  # Version 1 of the control groups writes a larger number where there is none.
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _MOUNT = Path("/sys/fs/cgroup")

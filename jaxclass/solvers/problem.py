@@ -109,6 +109,7 @@ class Problem(NamedTuple):
     factors: Float[Array, " d"] | None = None  # Finite. A feature is left out by a scale of 0.
     groups: Groups | None = None  # They come with `l1` and `factors`.
     own_penalty: OwnPenalty | None = None  # It comes with `l1`, and with no scale of 0.
+    gap_to_prove: Float[Array, ""] | None = None  # Where it does not follow from `tolerance`.
 
     @property
     def is_elastic_net(self) -> bool:
@@ -286,6 +287,8 @@ def newton_unknowns(X: Array | Sparse, outputs: int) -> int | None:
 
 def proven_tolerance(problem: Problem) -> Array:
     """The gap that a lane must prove, as a share of J. A bound is far looser than an estimate."""
+    if problem.gap_to_prove is not None:
+        return problem.gap_to_prove
     return jnp.maximum(40 * problem.tolerance, 8e-4)
 
 

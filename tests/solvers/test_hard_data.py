@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, random_array
 from scipy.special import expit
 from sklearn.svm import SVC
 
@@ -131,6 +131,15 @@ def test_a_network_worse_than_the_class_shares_is_not_converged():
 
 
 @pytest.mark.slow
+def test_a_wide_sparse_fit_proves_as_small_a_gap_as_any():
+    X = random_array((300, 1500), density=0.02, random_state=1, format="csr")
+    X.data[X.indptr[3] : X.indptr[4]] = 999999
+    y = np.arange(300) % 2
+    fitted = jc.fit(jc.svm(1e-2, loss="squared_hinge"), X, y)
+    assert fitted.info.converged
+    assert fitted.info.gap < 8e-4
+
+
 def test_a_sparse_table_with_an_outlier_is_solved_too():
     X, y = gaussian()
     code_in_one_class(X, y)

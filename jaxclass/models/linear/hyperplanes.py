@@ -28,6 +28,7 @@ from jaxclass.solvers.problem import (
     Solution,
     is_factored,
     is_many_class,
+    proven_tolerance,
     starting_at,
     suits_the_span,
 )
@@ -164,7 +165,8 @@ def fit_hyperplanes(
 
 def for_a_bound(problem: Problem) -> Problem:
     """For a solver that stops by a bound on the gap, which is looser than an estimate."""
-    return problem._replace(tolerance=problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE))
+    looser = problem.tolerance * (PROVEN_TOLERANCE / TOLERANCE)
+    return problem._replace(tolerance=looser, gap_to_prove=proven_tolerance(problem))
 
 
 def _or_priors(posed: Posed, data: Data) -> Float[Array, "outputs stored+1"]:

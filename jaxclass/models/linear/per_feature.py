@@ -73,7 +73,7 @@ def read_factors(factors: PerFeature) -> PerFeature:
     if len(wrong):
         feature = int(wrong[0]) if keys is None else keys[wrong[0]]
         raise ValueError(f"factors must be 0 or more, but that of feature {feature!r} is {array[wrong[0]]}")
-    return _keyed("factors", keys, array.astype(float))
+    return _keyed("factors", keys, np.where(array > np.finfo(np.float32).max, np.inf, array))
 
 
 def read_groups(groups: PerFeature) -> PerFeature:
