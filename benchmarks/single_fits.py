@@ -29,7 +29,7 @@ class Pair(NamedTuple):
 def pairs() -> Iterator[Pair]:
     mnist = digits(20_000)
     eights = jc.datasets.Dataset(
-        mnist.X[:10_000], mnist.y[:10_000] == 8, mnist.X_test, np.equal(mnist.y_test, 8)
+        mnist.X[:10_000], mnist.y[:10_000] == 8, mnist.X_test, np.asarray(mnist.y_test) == 8
     )
     letter = jc.datasets.load("letter")
     forest = RandomForestClassifier(100, n_jobs=-1, random_state=0)

@@ -144,7 +144,7 @@ class Precomputed(Rewrite):
                 self._heads.append(head)
         parts = [head.apply((), X) for head in self._heads]
         self.features = jnp.concatenate(parts, axis=1)
-        finite = np.isfinite(self.features).all(1)
+        finite = np.isfinite(np.asarray(self.features)).all(1)
         if not finite.all():
             raise FloatingPointError(
                 f"the frozen network's features of row {np.argmin(finite)} are not finite"

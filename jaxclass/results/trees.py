@@ -164,7 +164,7 @@ def _tests(nodes: Nodes, node: int, features: list[Any]) -> list[str]:
     value = " + ".join(terms).replace(" + -", " - ")
 
     missing_side = int(nodes.missing_right[node])
-    if np.isinf(nodes.threshold[node]):
+    if np.isinf(float(nodes.threshold[node])):
         return [f"{value} is {'missing' if side == missing_side else 'present'}" for side in (0, 1)]
     # From the factors as they are written, or a large origin would magnify their last digit.
     origins = nodes.origin[columns].tolist()

@@ -61,7 +61,7 @@ def may_be_wrong(models: Sequence[Model], task: Task[Features]) -> set[int]:
             return _suits_trees(task)
         if name in _CONVEX and X is not None and tame:
             exponent = (getattr(model, "gamma", None) or 0) * np.nanmax(np.nansum(X**2, 1))
-            return getattr(model, "l1", None) is None and exponent < _LARGEST_EXPONENT
+            return getattr(model, "l1", None) is None and bool(exponent < _LARGEST_EXPONENT)
         return name in _UNCHANGED
 
     return {index for index, model in enumerate(models) if not all(map(is_clear, all_models(model)))}
