@@ -50,7 +50,7 @@ def newton(X, y, l2, weight=None):
         return basis @ w, b
     share = np.ones(len(y)) / len(y) if weight is None else weight / np.sum(weight)
     A, outputs = np.column_stack([X, -np.ones(len(X))]), 1 if y.max() == 1 else y.max() + 1
-    ridge = np.tile(np.append(np.full(X.shape[1], l2), 0), outputs)
+    ridge = np.tile(np.append(np.full(X.shape[1], l2), [0]), outputs)
     target = y[:, None] if outputs == 1 else np.eye(outputs)[y]
 
     def unpack(theta):

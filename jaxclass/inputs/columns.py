@@ -155,7 +155,7 @@ def _numbers(series: Any) -> np.ndarray:
     values = as_numbers(texts)
     unread = np.isnan(values) & ~_match(texts, "(?i)nan")
     _require_read(series, place, texts, unread, "number")
-    return np.append(values, np.nan)[place]
+    return np.append(values, [np.nan])[place]
 
 
 def _days(series: Any) -> np.ndarray:
@@ -168,7 +168,7 @@ def _days(series: Any) -> np.ndarray:
         place, texts = _distinct(series)
         times = dates.parse(texts)
         _require_read(series, place, texts, times.isna().to_numpy(), "date")
-        return np.append(_days(times), np.nan)[place]
+        return np.append(_days(times), [np.nan])[place]
     if series.dtype.kind == "M":
         series = pandas.to_datetime(series, utc=True) - pandas.Timestamp("1970-01-01", tz="UTC")
     return series.dt.total_seconds().to_numpy(float, na_value=np.nan) / 86_400

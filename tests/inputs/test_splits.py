@@ -42,7 +42,7 @@ def test_the_test_part_reaches_neither_the_choice_nor_the_refit():
 @pytest.mark.parametrize("gap", [0, 3])
 def test_time_folds_equal_scikit_learns_in_any_order_of_rows(gap):
     times = np.random.default_rng(0).permutation(50)
-    folds = jc.time_folds(np.datetime64("2020-01-01") + times.repeat(2), 4, gap=gap)
+    folds = jc.time_folds(np.datetime64("2020-01-01") + times.repeat(2).astype("timedelta64[D]"), 4, gap=gap)
     for fold, (past, future) in enumerate(TimeSeriesSplit(4, gap=gap).split(times)):
         np.testing.assert_array_equal(folds.training(fold), np.isin(times, past).repeat(2))
         np.testing.assert_array_equal(folds.held_out(fold), np.isin(times, future).repeat(2))

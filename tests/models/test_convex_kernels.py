@@ -112,7 +112,7 @@ KERNEL_SVMS = {
     "working sets": (jc.kernel_svm, {"n": 900}),
     "no cache": (functools.partial(jc.kernel_svm, gram_bytes=0), {"n": 700}),
     "some cache": (functools.partial(jc.kernel_svm, gram_bytes=200_000), {"n": 700}),
-    "polynomial": (functools.partial(jc.kernel_svm, kernel="polynomial", degree=2), {}),
+    "polynomial": (lambda l2, gamma: jc.kernel_svm(l2, gamma / 10, "polynomial"), {}),
     "classes": (jc.kernel_svm, {"classes": 3}),
     "sparse": (jc.kernel_svm, {"d": 60, "density": 0.15}),
 }
