@@ -94,11 +94,6 @@ class Tiling(NamedTuple):
     whole_fits: bool = False
     walks_paths: bool = False
 
-    @property
-    def uncounted_bytes(self) -> int:
-        """What a fit needs beyond XLA's count."""
-        return self.shared_bytes if self.walks_paths else 0
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Traits:

@@ -33,6 +33,7 @@ from jaxclass.engine.tiles import (
     programs_that_fit,
     require_room_for,
     start_compiling,
+    uncounted_bytes,
     wished,
 )
 
@@ -339,7 +340,7 @@ def fit_once(
         data, _ = task.placed(placement, padding)
         call = placement.prepare(fit_all_rows, model, data, model, imputer, np.uint32(task.seed), present)
         wish = Traits.of(model).tiles_for(task.data)
-        require_room_for("the fit", call.bytes + (wish.uncounted_bytes if wish else 0), resources)
+        require_room_for("the fit", call.bytes + uncounted_bytes(wish), resources)
         with blas_threads_for(call.program, task.data.X):
             fitted = jax.block_until_ready(call.run())
         if padding != Padding():

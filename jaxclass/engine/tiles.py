@@ -89,8 +89,7 @@ class TilePrograms:
         """Their working memory on a device, or 0 if that is not known. It waits for the compiler."""
         if self.fitting is None or self._scoring is None:
             return 0
-        uncounted = self._wish.uncounted_bytes if self._wish else 0
-        return max(self.fitting.bytes + uncounted, self._scoring.bytes)
+        return max(self.fitting.bytes + uncounted_bytes(self._wish), self._scoring.bytes)
 
     def _compile(self) -> None:
         data, folds = self._task.placed(self._placement, self._padding)
@@ -125,10 +124,8 @@ class TilePrograms:
 
     def _fit_request(self, data: Data, folds: Folds, start: Params) -> Request:
         own = self._family.stacked(self._blank.candidates), *self._fit_inputs(self._blank, start)
-        fits = _count_of_fits(self._task, self._family)
-        return self._placement.request(fit_tile, (data, folds), *own, **self._static).suited_to(
-            self._model, fits
-        )
+        request = self._placement.request(fit_tile, (data, folds), *own, **self._static)
+        return request.suited_to(self._model, _count_of_fits(self._task, self._family))
 
     def _compile_anchor(self) -> Params:
         """The shapes of a start from the fit to all rows, if every fold's fit is close to that."""
@@ -191,6 +188,11 @@ class TilePrograms:
             fitted = trimmed(self._padding.taken_from(padded, self._task.data.X))
             results.append(TileResults(fitted, infos, scores))
         return results
+
+
+def uncounted_bytes(wish: Tiling | None) -> int:
+    """What a CPU kernel needs beyond XLA's count."""
+    return wish.shared_bytes if wish and wish.walks_paths else 0
 
 
 def _count_of_fits(task: Task, family: Family) -> int:

@@ -148,7 +148,9 @@ def _inverse_factor(matrix: Float[Array, "lanes d d"]) -> Float[Array, "lanes d 
         rows = state.rows - state.multiples * state.pivot_row
         row = lax.dynamic_index_in_dim(rows, pivot, 1, allow_negative_indices=False)
         size = lax.dynamic_index_in_dim(row, pivot, 2, allow_negative_indices=False)
-        return _Elimination(rows, row + (place == pivot), jnp.where(place > pivot, row / size, 0).mT)
+        multiples = jnp.where(place > pivot, row / size, 0).mT
+        with_identity = row + (place == pivot)  # The column that is cleared then takes the inverse's.
+        return _Elimination(rows, with_identity, multiples)
 
     nothing = jnp.zeros_like(matrix[:, :1])
     rows = lax.fori_loop(0, d, eliminate, _Elimination(matrix, nothing, nothing.mT)).rows

@@ -66,7 +66,7 @@ def smooth_traits(model: Any, loss: ModelLoss | None) -> Traits:
         padded_columns=alike,
         rotation_invariant=is_ridge,
         elastic_net=() if model.l1 is None else ((model.l1, model.l2),),
-        anchor=functools.partial(anchor_for, model) if is_ridge and loss else None,
+        anchor=functools.partial(anchor_for, model) if is_ridge and loss is not None else None,
         tiling=None if loss is None else functools.partial(_tiling, model, loss),
         leave_one_out=functools.partial(leave_one_out, model),
     )

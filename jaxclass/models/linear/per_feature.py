@@ -73,7 +73,8 @@ def read_factors(factors: PerFeature) -> PerFeature:
     if len(wrong):
         feature = int(wrong[0]) if keys is None else keys[wrong[0]]
         raise ValueError(f"factors must be 0 or more, but that of feature {feature!r} is {array[wrong[0]]}")
-    return _keyed("factors", keys, np.where(array > np.finfo(np.float32).max, np.inf, array))
+    overflows = array > np.finfo(np.float32).max
+    return _keyed("factors", keys, np.where(overflows, np.inf, array.astype(float)))
 
 
 def read_groups(groups: PerFeature) -> PerFeature:
