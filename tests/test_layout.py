@@ -3,6 +3,7 @@
 import ast
 import collections
 import graphlib
+import os
 import re
 import subprocess
 import sys
@@ -101,7 +102,10 @@ sys.settrace(note)
 exec(example)
 print(sum(name.startswith({str(ROOT)!r}) for name in list(entered)))
 """
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT.parent, text=True)
+    bare = os.environ | {"JAXCLASS_CACHE": ""}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=ROOT.parent, text=True, env=bare
+    )
     assert 20 < int(printed.split()[-1]) <= 40
 
 

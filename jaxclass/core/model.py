@@ -129,6 +129,8 @@ class Traits:
             scores from a fit without it.
         with_categories: A function of how many neighbouring features each column of a DataFrame became:
             1 for a number, or else the indicators of its categories. It gives the model that knows so.
+        digest: A function that gives a hash of all that its static fields make it compute, or None. Though
+            they hold the user's functions, its programs are then found on disk with no tracing.
     """
 
     takes_missing: bool = False
@@ -154,6 +156,7 @@ class Traits:
     anchor: Callable[[Data, int], Any] | None = None
     leave_one_out: Callable[[Data], tuple[Params, Info, Array]] | None = None
     with_categories: Callable[[tuple[int, ...]], Model] | None = None
+    digest: Callable[[], str | None] | None = None
 
     def tiles_for(self, data: Data) -> Tiling | None:
         if self.tiling is None:

@@ -5,32 +5,54 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxclass.core.params import Ladder
 from jaxclass.core.sparse import Chunks, Sparse
 
 _BLOCK_CHUNKS = 2**18  # A product copies each block, unless there is only one.
+_ENTRIES_FOR_A_COLUMN = 64  # An empty column that is stored beside so many entries costs next to nothing.
 
 
 def pack(matrix: Any, dtype: np.dtype, for_training: bool) -> Sparse:
-    """`matrix` is CSR. For prediction, shapes are rounded up, so that few of them are ever compiled."""
+    """`matrix` is CSR. Shapes are rounded up, for prediction the most, so that few are ever compiled."""
     columns = matrix.tocsc()
     lengths = np.diff(columns.indptr)
-    used = np.flatnonzero(lengths).astype(np.int32)
-    narrow = for_training and 0 < len(used) < len(lengths)
-    by_column = _chunks(columns, lengths[used] if narrow else lengths, None, dtype, for_training)
+    is_stored = _stored_columns(lengths) if for_training else np.ones(len(lengths), bool)
+    by_column = _chunks(columns, lengths[is_stored], None, dtype, for_training)
     del columns
-    renumber = np.maximum(np.cumsum(lengths > 0) - 1, 0) if narrow else None
+    renumber = None if is_stored.all() else np.maximum(np.cumsum(is_stored) - 1, 0)
     by_row = _chunks(matrix, np.diff(matrix.indptr), renumber, dtype, for_training)
     if renumber is None:
         return Sparse(by_row, by_column, len(lengths))
-    place = np.where(lengths > 0, renumber, len(used)).astype(np.int32)
+    used = np.flatnonzero(is_stored).astype(np.int32)
+    place = np.where(is_stored, renumber, len(used)).astype(np.int32)
     return Sparse(by_row, by_column, len(lengths), *jax.device_put((used, place)))
 
 
-def _chunks(matrix: Any, lengths: np.ndarray, renumber: np.ndarray | None, dtype: Any, snug: bool) -> Chunks:
-    width = 16 if snug and lengths.mean() > 12 else 8 if not snug or lengths.mean() > 5 else 4
+def _stored_columns(lengths: np.ndarray) -> np.ndarray:
+    """Those that have entries, and enough empty ones to make a round number."""
+    is_stored = lengths > 0
+    count = max(int(is_stored.sum()), 1)
+    affordable = max(int(lengths.sum()) // _ENTRIES_FOR_A_COLUMN, 1)
+    rungs = Ladder(1).above(-(-count // (2 * affordable)))
+    spare = Ladder(rungs).above(count) - is_stored.sum()
+    is_stored[np.flatnonzero(~is_stored)[:spare]] = True
+    return is_stored
+
+
+def _room_for(chunks: int, for_training: bool) -> int:
+    if not for_training:
+        return max(4 ** ((chunks.bit_length() + 1) // 2), 1024)
+    return Ladder(4 if chunks <= _BLOCK_CHUNKS else 32).above(chunks)
+
+
+def _chunks(
+    matrix: Any, lengths: np.ndarray, renumber: np.ndarray | None, dtype: Any, for_training: bool
+) -> Chunks:
+    usual = matrix.nnz / max(np.count_nonzero(lengths), 1)
+    width = 8 if not for_training else 16 if usual > 12 else 8 if usual > 5 else 4
     counts = -(-lengths // width)
     first = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
-    total = max(int(first[-1]), 1) if snug else max(4 ** ((int(first[-1]).bit_length() + 1) // 2), 1024)
+    total = _room_for(int(first[-1]), for_training)
     blocks = 1 if total <= _BLOCK_CHUNKS else -(-8 * total // _BLOCK_CHUNKS)  # Copies should stay in cache.
     shape = blocks, -(-total // blocks)
 

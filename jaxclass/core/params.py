@@ -1,5 +1,9 @@
-"""What fitted parameters may offer to the host. Each method is optional, and is never traced."""
+"""What fitted parameters may offer to the host. Each method is optional, and is never traced.
 
+Several resize them, to or from the `Ladder` of sizes at which programs are compiled.
+"""
+
+import math
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -73,6 +77,22 @@ def _through(method: str, params: Params, *args: int) -> Params:
     return jax.tree.map(
         lambda node: getattr(node, method)(*args) if has_it(node) else node, params, is_leaf=has_it
     )
+
+
+class Ladder(NamedTuple):
+    """Its sizes begin at `least`, and double every so many `rungs`, in equal steps."""
+
+    rungs: int
+    least: int = 1
+
+    def above(self, size: int) -> int:
+        """The first that is at least `size`.
+
+        >>> [Ladder(2).above(size) for size in (3, 5, 512, 569, 769)]
+        [3, 6, 512, 768, 1024]
+        """
+        step = max(2 ** (size.bit_length() - 1) // self.rungs, 1)
+        return max(math.ceil(size / step) * step, self.least)
 
 
 def with_length(array: Any, length: int, axis: int = -1, fill: float = 0) -> Any:

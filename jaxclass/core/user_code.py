@@ -197,6 +197,27 @@ def digest(jaxpr: Any) -> str:
     return digest_with_constants(text, jaxpr)
 
 
+def digest_to_second_order(function: Callable[..., Any], *args: Any) -> str | None:
+    """Of a function and two of its derivatives, whose rules the user may have written too.
+
+    It is None if they cannot be traced, or if they hold more than code: an array, or a call of Python.
+    """
+
+    def with_derivative(inner: Callable[..., Any]) -> Callable[..., Any]:
+        def both(*args: Any) -> Any:
+            return jax.jvp(inner, args, args)
+
+        return both
+
+    try:
+        jaxpr = jax.make_jaxpr(with_derivative(with_derivative(function)))(*args)
+    except Exception:  # If a program needs it, the error comes up again there.
+        return None
+    names = [equation.primitive.name for inner in _jaxprs(jaxpr) for equation in inner.eqns]
+    calls_python = any("callback" in name or "debug" in name for name in names)
+    return None if calls_python or has_arrays(jaxpr) else digest(jaxpr)
+
+
 def _written(jaxpr: Any) -> str:
     """Its own equations. JAX's text would also show which inner traces it happened to reuse."""
     numbers: dict[Any, int] = {}

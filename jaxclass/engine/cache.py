@@ -2,7 +2,7 @@
 
 In memory, a program is known by what JAX would know it by. On disk its name is a digest of the same, spelled
 out, and of all else that a compile depends on. That takes no tracing. Only code that is not ours has no such
-spelling, so a program that holds some is traced, and named by its text.
+spelling. Unless its model gives a digest of it, a program that holds some is traced, and named by its text.
 """
 
 import collections
@@ -167,11 +167,13 @@ class Request:
     args: tuple[Any, ...]
     static: tuple[tuple[str, Any], ...]
     vectorized: bool = False
+    models: tuple[Model, ...] = ()  # Some or all of those that it runs.
 
     def suited_to(self, model: Model | None, fits: int = 1) -> "Request":
         """Element-wise loops are worth compiling well for a network, or for a job of many fits."""
-        has_network = model is not None and any(Traits.of(each).draws_batches for each in all_models(model))
-        return dataclasses.replace(self, vectorized=has_network or fits >= _MANY_FITS)
+        models = () if model is None else tuple(all_models(model))
+        has_network = any(Traits.of(each).draws_batches for each in models)
+        return dataclasses.replace(self, vectorized=has_network or fits >= _MANY_FITS, models=models)
 
     def forms(self) -> Any:
         """The shapes of the results, with nothing compiled."""
@@ -219,7 +221,7 @@ class Request:
         return traced, jax.tree.unflatten(result_structure[0], forms)
 
     def _stored_or_new_forms(self, key: _Key) -> Any:
-        name = _spelled_name("forms", key)
+        name = _spelled_name("forms", key, self.models)
         stored = name and _read(name)
         if stored:
             return stored[0]
@@ -229,7 +231,7 @@ class Request:
         return forms
 
     def _stored_or_new(self, key: _Key) -> Program:
-        name = _spelled_name("program", key)
+        name = _spelled_name("program", key, self.models)
         program = _loaded(name, None) if name else None
         if program:
             return program
@@ -334,26 +336,31 @@ class _NotOurs(Exception):
     """Its name does not say what it does."""
 
 
-def _spelled_name(kind: str, key: _Key) -> str | None:
+def _spelled_name(kind: str, key: _Key, models: tuple[Model, ...]) -> str | None:
     if not _is_on_default_device(key):
         return None
+    offers = {jax.tree.structure(model): Traits.of(model).digest for model in models}
+    digests = {structure: digest() for structure, digest in offers.items() if digest}
     try:
-        return cache_files.name_for(kind, _spelled(key._replace(version=0, settings=repr(key.settings))))
+        words = _spelled(key._replace(version=0, settings=repr(key.settings)), digests)
+        return cache_files.name_for(kind, words)
     except _NotOurs:
         return None
 
 
-def _spelled(value: Any) -> str:
-    """In words that mean the same in any process."""
+def _spelled(value: Any, digests: dict[Any, str | None]) -> str:
+    """In words that mean the same in any process. A model's digest stands for its static fields."""
+    spelled = functools.partial(_spelled, digests=digests)
     if value is None or type(value) in (bool, int, float, str) or isinstance(value, np.generic | np.dtype):
         return repr(value)
     if isinstance(value, PyTreeDef):
-        return _spelled([value.node_data(), *value.children()])
+        kind, static = value.node_data() or (None, None)
+        return spelled([kind, digests.get(value) or static, *value.children()])
     if isinstance(value, tuple | list):
-        return f"{_spelled(type(value))}({','.join(map(_spelled, value))})"
+        return f"{spelled(type(value))}({','.join(map(spelled, value))})"
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = [getattr(value, field.name) for field in dataclasses.fields(value) if field.compare]
-        return f"{_spelled(type(value))}{_spelled(fields)}"
+        return f"{spelled(type(value))}{spelled(fields)}"
     if any(value is kind for kind in (tuple, list, dict, type(None))):
         return value.__name__
     module = str(getattr(value, "__module__", ""))

@@ -7,7 +7,7 @@ further apart the rungs.
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,26 +15,9 @@ import numpy as np
 from jaxclass.core.data import ClassWeights, Data, Matrix, Timeline
 from jaxclass.core.folds import UNUSED, Folds
 from jaxclass.core.model import Params, Traits
-from jaxclass.core.params import resized
+from jaxclass.core.params import Ladder, resized
 from jaxclass.core.rows import Streamed
 from jaxclass.core.views import Affine, is_sparse
-
-
-class Ladder(NamedTuple):
-    """Its sizes begin at `least`, and double every so many `rungs`, in equal steps."""
-
-    rungs: int
-    least: int = 1
-
-    def above(self, size: int) -> int:
-        """The first that is at least `size`.
-
-        >>> [Ladder(2).above(size) for size in (3, 5, 512, 569, 769)]
-        [3, 6, 512, 768, 1024]
-        """
-        step = max(2 ** (size.bit_length() - 1) // self.rungs, 1)
-        return max(math.ceil(size / step) * step, self.least)
-
 
 # Work is the entries of X, times the fits, times their outputs.
 _NEGLIGIBLE_WORK = 2**23  # About a tenth of a second on a core.

@@ -17,9 +17,9 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from jaxclass.core.data import holds_float64, narrowed_scores
 from jaxclass.core.model import Info, Model, Params, Traits
 from jaxclass.core.params import trimmed
-from jaxclass.core.precision import holds_float64, narrowed_scores
 from jaxclass.engine.grid import Family
 from jaxclass.engine.levels import fold_levels
 from jaxclass.engine.padding import Padding

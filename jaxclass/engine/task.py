@@ -11,10 +11,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxclass.core.data import ClassWeights, Data, Matrix
+from jaxclass.core.data import ClassWeights, Data, Matrix, cast, float64_if
 from jaxclass.core.folds import UNUSED, Folds, repeat_numbers
 from jaxclass.core.model import Model, Params, Traits
-from jaxclass.core.precision import cast, float64_if
 from jaxclass.core.views import is_sparse
 from jaxclass.engine.padding import Padding
 from jaxclass.engine.resources import Placement

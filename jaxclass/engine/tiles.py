@@ -12,12 +12,12 @@ import numpy as np
 from jaxclass.core.data import Data
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Params, Tiling, Traits
-from jaxclass.core.params import trimmed, with_length
+from jaxclass.core.params import Ladder, trimmed, with_length
 from jaxclass.core.rows import Streamed
 from jaxclass.core.views import is_sparse
 from jaxclass.engine.cache import Program, Request
 from jaxclass.engine.grid import Family
-from jaxclass.engine.padding import Ladder, Padding
+from jaxclass.engine.padding import Padding
 from jaxclass.engine.programs import (
     Shape,
     anchor_tile,
@@ -110,7 +110,7 @@ class TilePrograms:
         scoring = self._placement.request(
             score_tile, data.X, *own, row_shape=data.score_shape, **self._static
         )
-        self._scoring = scoring.compile()
+        self._scoring = scoring.suited_to(self._model).compile()
 
     def forms(self) -> tuple[Params, Info]:
         """The shapes of a tile's parameters and Info, as a call gives them."""

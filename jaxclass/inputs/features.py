@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxclass.core.data import float_dtype
 from jaxclass.core.packing import pack
-from jaxclass.core.precision import float_dtype
 from jaxclass.core.views import Affine
 from jaxclass.inputs.arrays import Table, UserRows, as_table, column_names, is_frame, is_scipy, is_text, place
 from jaxclass.inputs.columns import Schema

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxclass.core.precision import float_dtype
+from jaxclass.core.data import float_dtype
 from jaxclass.core.wording import label
 from jaxclass.inputs.arrays import is_scipy
 from jaxclass.inputs.columns import composed

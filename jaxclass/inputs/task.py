@@ -12,10 +12,9 @@ import numpy as np
 from jax.core import Tracer
 
 from jaxclass.core.checks import is_concrete, require_count, require_seed, warn
-from jaxclass.core.data import Data, Matrix
+from jaxclass.core.data import Data, Matrix, cast, float_dtype
 from jaxclass.core.folds import ALWAYS_TRAINS, Folds, as_folds, is_count, kfold, with_time_of
 from jaxclass.core.model import Model, Traits
-from jaxclass.core.precision import cast, float_dtype
 from jaxclass.core.rows import Streamed
 from jaxclass.engine.placements import on_devices
 from jaxclass.engine.resources import Placement, Resources, free_on_device, resources_beside

@@ -14,11 +14,10 @@ from jax import Array
 
 from jaxclass.core.chain import Chain
 from jaxclass.core.checks import number, require_count, warn
-from jaxclass.core.data import Matrix
+from jaxclass.core.data import Matrix, float64_if, float_dtype, holds_float64, narrowed_scores
 from jaxclass.core.fitting import class_scores
 from jaxclass.core.model import Info, Model, Params, Traits
 from jaxclass.core.params import compacted, resized
-from jaxclass.core.precision import float64_if, float_dtype, holds_float64, narrowed_scores
 from jaxclass.core.user_code import as_it_is_now
 from jaxclass.core.views import is_sparse
 from jaxclass.engine.cache import HostProgram

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jax import Array
 
-from jaxclass.core.params import with_length
+from jaxclass.core.params import Ladder, with_length
 from jaxclass.engine.cache import HostProgram
-from jaxclass.engine.padding import Ladder, row_by_row
+from jaxclass.engine.padding import row_by_row
 from jaxclass.functional import decisions, metrics
 from jaxclass.functional.predictions import posterior
 from jaxclass.inputs.arrays import UserRows

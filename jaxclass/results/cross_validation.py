@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from jaxclass.core.checks import require_count, warn
+from jaxclass.core.data import holds_float64
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model, Params, Traits
-from jaxclass.core.precision import holds_float64
 from jaxclass.engine.grid import Family, Grid, written
 from jaxclass.engine.levels import at_one_level
 from jaxclass.engine.task import Task

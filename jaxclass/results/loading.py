@@ -7,9 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclass.core.data import Data
+from jaxclass.core.data import Data, float_dtype
 from jaxclass.core.model import is_model
-from jaxclass.core.precision import float_dtype
 from jaxclass.engine.grid import Grid, families
 from jaxclass.engine.resources import Resources
 from jaxclass.engine.running import Outcome

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxclass.core.data import holds_float64
 from jaxclass.core.model import Info, Model, Params
-from jaxclass.core.precision import holds_float64
 from jaxclass.engine.grid import Family, Grid, families
 from jaxclass.engine.levels import at_one_level
 from jaxclass.engine.padding import Padding

@@ -4,9 +4,9 @@ Work goes in rounds. A round builds a preconditioner where the lanes stand, then
 when its estimated gap to the optimum is within tolerance, and is converged once that is confirmed on its own
 rows. Otherwise it waits for the next round.
 
-The estimate is Newton's decrement. On tall data it is confirmed if the preconditioner matches the lane's
-curvature, both where the lane stands and well beyond its next step. Where curvature hangs on single rows, or
-there is no factor, it takes the duality gap.
+The estimate is Newton's decrement. On tall data it is confirmed by the length of the gradient, where the
+penalty makes that a bound, or else by an `audit` of the preconditioner. Where curvature hangs on single rows,
+or there is no factor, it takes the duality gap.
 """
 
 from collections.abc import Callable
@@ -19,8 +19,11 @@ from jaxtyping import Array, Bool, Float
 from jaxclass.core.data import Matrix
 from jaxclass.native.library import unless_interrupted
 from jaxclass.solvers import preconditioner
+from jaxclass.solvers.audit import Audit, audit
 from jaxclass.solvers.duality import balanced, duality_gap
 from jaxclass.solvers.problem import (
+    HIDDEN,
+    TINY,
     VANISHED,
     Batch,
     ModelLoss,
@@ -57,11 +60,13 @@ class _Descent(NamedTuple):
     regularizer: Array
     point: Point
     direction: Array
+    stretch: Array  # The ratio of the last best step to the predicted one.
     newton: Array  # The preconditioned gradient of the step before,
     decrement: Array  # and its product with that gradient.
     steps: Array
     running: Array
     close: Array
+    bounded: Array  # It is close, and the penalty alone bounds its gap within the proven tolerance.
 
 
 class _Rounds(NamedTuple):
@@ -99,7 +104,8 @@ def _round(loss: ModelLoss, lanes: Batch, at_zero: Array, state: _Rounds) -> _Ro
     led = unserved.any()
     leader = led & (jnp.arange(len(active)) == jnp.argmax(unserved))
     members = jnp.where(led, leader, active)[:, None] & problem.free
-    built = preconditioner.build(lanes, lanes.curvature(z), members)
+    curvature = lanes.curvature(z)
+    built = preconditioner.build(lanes, curvature, members)
     if built.trusted is None:
         trusted = jnp.ones_like(active)
         taking_part = active
@@ -113,24 +119,31 @@ def _round(loss: ModelLoss, lanes: Batch, at_zero: Array, state: _Rounds) -> _Ro
     floor = jnp.where((problem.l2 == 0) & (at_zero > 0), VANISHED * at_zero, -1)
     needs_gap = _needs_gap(loss, lanes)
     most_gap = jnp.where(problem.l2 > 0, _AIM * proven_tolerance(problem), jnp.inf) if needs_gap else None
-    end = descend(lanes, built, theta, z, jnp.where(taking_part, allowed, 0), floor, most_gap)
+    allowed = jnp.where(taking_part, allowed, 0)
+    # With no factor the products are sparse or wide, and memory is better spent on lanes.
+    row_curvature = None if built.whitener is None else curvature
+    end = descend(lanes, built, theta, z, allowed, floor, most_gap, row_curvature)
 
     vanished = taking_part & (jnp.abs(end.point.value) <= floor)
+    resolved = built.is_resolved(problem.free)
     if needs_gap:
-        # With no penalty, no gap is finite.
-        unpenalized = problem.l2 == 0
-        holds = jax.lax.cond(unpenalized.any(), lambda: _model_holds(lanes, built, end), lambda: unpenalized)
         small = jax.lax.cond(
             end.close.any(), lambda: _gap_is_small(loss, lanes, built, end), lambda: end.close
         )
-        confirmed = jnp.where(unpenalized, holds, small)
-        trusted |= end.close & confirmed & ~unpenalized
-        resolved = ~unpenalized | built.is_resolved(problem.free)
+        proven = end.close & small & (problem.l2 != 0)  # With no penalty, no gap is finite.
     else:
-        confirmed = _model_holds(lanes, built, end)
-        resolved = built.is_resolved(problem.free)
+        proven = end.bounded & resolved
+    found = jax.lax.cond(
+        jnp.any(end.close & ~proven),
+        lambda: audit(built, lanes, _lasting_curvature(lanes, end)),
+        lambda: Audit(jnp.ones_like(proven), proven),
+    )
+    if built.trusted is not None:
+        trusted &= leader | found.fitted
+    trusted |= proven
+    confirmed = proven | (found.lasts & (problem.l2 == 0) if needs_gap else found.lasts)
     settled = end.close & trusted & confirmed
-    converged = settled & resolved & ~vanished
+    converged = settled & (proven | (resolved & found.fitted)) & ~vanished
     refuted += end.close & trusted & ~confirmed
     stuck = trusted & (end.steps == 1) & (end.point.step == 0)
     after = Solution(
@@ -152,11 +165,10 @@ def _needs_gap(loss: ModelLoss, lanes: Batch) -> bool:
     return loss.has_corner or n < 2 * d or not is_factored(lanes.X, lanes.problem)
 
 
-def _model_holds(lanes: Batch, built: preconditioner.Preconditioner, end: _Descent) -> Array:
-    """Whether curvature lasts over the next steps. That of an outlier which holds a lane back does not."""
+def _lasting_curvature(lanes: Batch, end: _Descent) -> Array:
+    """What each row keeps of it over several more of Newton's steps."""
     ahead = end.z - _LOOK_AHEAD * lanes.margins(end.newton)
-    lasting = jnp.minimum(lanes.curvature(end.z), lanes.curvature(ahead))
-    return ~jnp.any(preconditioner.is_stale(built, lanes, lasting) & lanes.problem.free, -1)
+    return jnp.minimum(lanes.curvature(end.z), lanes.curvature(ahead))
 
 
 def _gap_is_small(
@@ -176,13 +188,16 @@ def descend(
     allowed: Array,
     floor: Array,
     most_gap: Array | None = None,
+    row_curvature: Array | None = None,
 ) -> _Descent:
     """Iterate until each lane is close, has taken its `allowed` steps, or has fallen to `floor`.
 
     To be close, the gap that the penalty alone bounds must also be within the share `most_gap` of J.
+    With the `row_curvature` at the start, most line searches end at their first trial.
     """
     problem = lanes.problem
     tolerance = jnp.maximum(problem.tolerance, 1e3 * jnp.finfo(z.dtype).eps ** 2)
+    is_penalized = jnp.all(lanes.penalty[..., :-1] > TINY, (1, 2))
 
     def iterate(state: _Descent) -> _Descent:
         gradient = lanes.gradient(state.theta, state.point.residual)
@@ -211,7 +226,14 @@ def descend(
             )
 
         origin = state.point._replace(slope=jnp.where(usable, jnp.where(remember, carried, 0) - decrement, 0))
-        point = line_search(evaluate, origin, state.point.step, usable)
+        if row_curvature is None:
+            predicted = jnp.ones_like(curvature)
+        else:
+            predicted = -origin.slope / (dot(row_curvature * along, along) + curvature)
+        guess = state.stretch * predicted
+        guess = jnp.where((guess > 0) & (guess < jnp.inf), guess, state.point.step)
+        point = line_search(evaluate, origin, guess, usable)
+        best = point.step * origin.slope / (origin.slope - point.slope)  # By the secant.
 
         # Newton's decrement, corrected by the step really taken. Many steps mean a poor preconditioner,
         # whose estimate is too hopeful.
@@ -225,36 +247,40 @@ def descend(
         running = (
             usable & ~close & (steps < allowed) & (point.step > _SHORTEST) & (jnp.abs(point.value) > floor)
         )
+        is_bounded = is_penalized & (bound <= HIDDEN * tolerance * jnp.abs(point.value))
         return _Descent(
-            state.theta + each(point.step) * direction,
-            state.z + each(point.step) * along,
-            regularizer(point.step),
-            point._replace(step=jnp.where(state.running, point.step, state.point.step)),
-            direction,
-            jnp.where(each(state.running), newton, state.newton),
-            decrement,
-            steps,
-            running,
-            state.close | close,
+            theta=state.theta + each(point.step) * direction,
+            z=state.z + each(point.step) * along,
+            regularizer=regularizer(point.step),
+            point=point._replace(step=jnp.where(state.running, point.step, state.point.step)),
+            direction=direction,
+            stretch=best / predicted,
+            newton=jnp.where(each(state.running), newton, state.newton),
+            decrement=decrement,
+            steps=steps,
+            running=running,
+            close=state.close | close,
+            bounded=state.bounded | (close & is_bounded),
         )
 
     risk, residual = lanes.risk_and_residual(z)
     one = jnp.ones_like(risk)
     nowhere = jnp.zeros_like(theta)
-    running = allowed > 0
+    nobody = jnp.zeros_like(is_penalized)
     regularizer = lanes.regularizer(theta)
-    point = Point(one, risk + regularizer, one, residual)
     start = _Descent(
-        theta,
-        z,
-        regularizer,
-        point,
-        nowhere,
-        nowhere,
-        one,
-        jnp.zeros_like(allowed),
-        running,
-        jnp.zeros_like(running),
+        theta=theta,
+        z=z,
+        regularizer=regularizer,
+        point=Point(one, risk + regularizer, one, residual),
+        direction=nowhere,
+        stretch=one,
+        newton=nowhere,
+        decrement=one,
+        steps=jnp.zeros_like(allowed),
+        running=allowed > 0,
+        close=nobody,
+        bounded=nobody,
     )
     return jax.lax.while_loop(lambda state: unless_interrupted(state.running.any(), lanes.X), iterate, start)
 

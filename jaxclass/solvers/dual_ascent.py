@@ -13,12 +13,11 @@ import numpy as np
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.model import Tiling
 from jaxclass.core.sparse import Sparse
-from jaxclass.core.views import is_sparse
 from jaxclass.native import library
 from jaxclass.native.matrix import feature_arguments
 from jaxclass.solvers.losses import Hinge, LogLoss, SquaredHinge
 from jaxclass.solvers.multipliers import Certified, uncertified
-from jaxclass.solvers.problem import MAX_SPARSE_WIDTH, ModelLoss, Problem
+from jaxclass.solvers.problem import ModelLoss, Problem
 
 LOSSES = (Hinge(), SquaredHinge(), LogLoss())  # As the kernel numbers them.
 _MOST_PASSES = 400  # A problem that needs more is too ill-conditioned for single coordinates.
@@ -26,14 +25,7 @@ _TILE_ENTRIES = 2**25  # Of the coefficients and multipliers of all lanes.
 _MOST_LANES = 1024
 
 
-def suits(data: Data) -> bool:
-    """Narrower data has a factor of its Hessian, which takes fewer passes."""
-    return data.provisional and is_sparse(data.X) and data.X.shape[1] > MAX_SPARSE_WIDTH and library.in_use()
-
-
-def tiling(data: Data, outputs: int) -> Tiling | None:
-    if not suits(data):
-        return None
+def tiling(data: Data, outputs: int) -> Tiling:
     lanes = min(_TILE_ENTRIES // sum(data.X.shape), _MOST_LANES)
     return Tiling(max(lanes // outputs, 1), walks_paths=True)
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.precision import cast
+from jaxclass.core.data import cast
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import multiply, squares
 from jaxclass.solvers import newton

@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from jaxclass.core import user_code
-from jaxclass.core.precision import float64_if
+from jaxclass.core.data import float64_if
 from jaxclass.native import library
 
 T = TypeVar("T")

@@ -4,7 +4,9 @@ Margins z have the shape [outputs, n]. For two classes, `args` is y, as +1 or -1
 """
 
 import dataclasses
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float, Int
@@ -46,8 +48,7 @@ class SoftmaxLoss:
     is_softmax = True
 
     def value(self, z: Margins, args: Labels) -> PerRow:
-        y, present = args
-        return losses.softmax(jnp.where(present[:, None], z, -jnp.inf), y, axis=0)
+        return _softmax_loss(z, args)
 
     def curvature(self, z: Margins, args: Labels) -> Margins:
         """p (1 - p), with 1 - p summed from the other classes where p rounds to 1."""
@@ -146,6 +147,29 @@ class Hinge:
         multiplier = _at_most_one(-args * slope[0])
         gap = self.value(z, args) - multiplier * (1 - args * z[0])
         return jnp.where((multiplier >= 0) & (multiplier <= 1), gap, jnp.inf)
+
+
+def _softmax_and_slope(z: Margins, args: Labels) -> tuple[PerRow, Margins]:
+    """`losses.softmax` and its gradient, in half the passes over z. A tiny loss keeps its digits."""
+    y, present = args
+    true = _is_true(z, args)
+    top = jax.lax.stop_gradient(jnp.where(present[:, None], z, -jnp.inf).max(0))
+    lag = jnp.take_along_axis(z, y[None], 0, mode="promise_in_bounds")[0] - top
+    odds = jnp.exp(jnp.where(true | ~present[:, None], -jnp.inf, z - top))
+    rivals = odds.sum(0)
+    excess = rivals + jnp.expm1(lag)  # Of the sum of all odds, over 1.
+    return jnp.log1p(excess) - lag, jnp.where(true, -rivals, odds) / (1 + excess)
+
+
+@jax.custom_jvp
+def _softmax_loss(z: Margins, args: Labels) -> PerRow:
+    return _softmax_and_slope(z, args)[0]
+
+
+@_softmax_loss.defjvp
+def _softmax_change(primals: tuple[Margins, Labels], tangents: Any) -> tuple[PerRow, PerRow]:
+    value, slope = _softmax_and_slope(*primals)
+    return value, jnp.sum(slope * tangents[0], 0)
 
 
 def _odds(z: Margins, args: Labels) -> Margins:

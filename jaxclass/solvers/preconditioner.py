@@ -23,9 +23,7 @@ T = TypeVar("T")
 _OWN_FACTOR_FLOPS = 2**27  # Up to this many multiply-adds, every lane can have its own factor.
 _MAX_ENTRIES = 2**26  # Of one sample of rows.
 _ALIKE = 4.0  # The ratio of diagonals within which a lane may judge convergence by a shared factor.
-_STALE = 8.0  # The loss of curvature along any one axis that calls for a new preconditioner.
 _MOST_SAFETY = 1000.0  # The safety factor of a bare diagonal, which sees no correlation at all.
-_HIDDEN = 40.0  # The factor by which an estimate may fall short and still be within the proven tolerance.
 
 
 class Sample(NamedTuple):
@@ -33,14 +31,14 @@ class Sample(NamedTuple):
     multiplier: Float[Array, " m"]  # How many rows each one stands for.
 
 
-class Axes(NamedTuple):
-    """The coordinates in which a factor is the identity. An outlier is long there, in any direction."""
+class Origin(NamedTuple):
+    """What a factor was made from, so that `audit` can hold it to each lane's own curvature."""
 
-    directions: Float[Array, "1_or_lanes d d"]  # Each axis, in the features.
-    rows: Float[Array, "1_or_lanes m d"]  # Of the sample.
-    weight: Float[Array, "lanes m"]  # Their curvature in each lane, when the factor was built.
-    penalty: Float[Array, "lanes d"]  # Along each axis.
-    curvature: Float[Array, "lanes d"]  # The lane's whole curvature along each axis, at that time.
+    sample: Sample | None
+    weight: Float[Array, "lanes m"]  # The curvature of its rows.
+    centre: Float[Array, "1_or_lanes d"]
+    unit: Float[Array, "1_or_lanes d"]  # It scales the centred features to the correlations.
+    expected: Float[Array, "lanes d"]  # The least curvature that the factor assumes along each axis.
     resolved: Bool[Array, " lanes"]  # No curvature is lost in rounding, unless the penalty makes up for it.
 
 
@@ -53,8 +51,7 @@ class Preconditioner(NamedTuple):
     whitener: Float[Array, "outputs 1_or_lanes d d"] | None  # The inverse of a Cholesky factor.
     trusted: Bool[Array, "outputs lanes"] | None  # A shared whitener came from curvature like the lane's.
     safety: Float[Array, "outputs lanes"]  # A factor on the estimated gap, for how far it may fall short.
-    sample: Sample | None
-    axes: Axes | None
+    origin: Origin | None
 
     def solve(self, gradient: Float[Array, "lanes outputs d+1"]) -> Float[Array, "lanes outputs d+1"]:
         """Roughly the Hessian's inverse times `gradient`."""
@@ -73,7 +70,9 @@ class Preconditioner(NamedTuple):
 
     def is_resolved(self, free: Bool[Array, "lanes outputs"]) -> Bool[Array, " lanes"]:
         """Whether the precision in use can see the lane's curvature in every direction."""
-        return jnp.ones_like(free[:, 0]) if self.axes is None else jnp.all(self.axes.resolved.T | ~free, -1)
+        if self.origin is None:
+            return jnp.ones_like(free[:, 0])
+        return jnp.all(self.origin.resolved.T | ~free, -1)
 
     def magnitude(self, penalty: Float[Array, "lanes 1 d+1"]) -> Float[Array, "lanes outputs d"]:
         """Each feature's root mean square, over the rows that have curvature."""
@@ -98,9 +97,8 @@ def build(
     if not is_factored(X, batch.problem):
         total, mean, spread = (part.swapaxes(0, 1) for part in hessian_diagonal(batch, curvature))
         size = jnp.maximum(penalty + spread, TINY)
-        return Preconditioner(
-            total, mean, size, None, None, jnp.full_like(total[..., 0], _MOST_SAFETY), None, None
-        )
+        safety = jnp.full_like(total[..., 0], _MOST_SAFETY)
+        return Preconditioner(total, mean, size, whitener=None, trusted=None, safety=safety, origin=None)
     n, d = X.shape
     lanes, outputs = members.shape
     m = min(n, max(3 * d, 2048), max(_MAX_ENTRIES // d, 1024))
@@ -115,29 +113,24 @@ def build(
 
     def for_output(output: Array) -> Preconditioner:
         sample = None if mixture is None or lengths is None else _draw(mixture[output], lengths, m)
-        rows, weight = _gather(X, curvature[:, output], sample)
+        rows = sampled_rows(X, sample)
+        weight = sampled_weights(curvature[:, output], sample)
         mass = jnp.maximum(weight.sum(-1, keepdims=True), TINY)
         share = weight / mass if own else (vote[:, output] @ (weight / mass))[None]
         centre = share @ rows
         centred = rows - centre[:, None]
-        mean, diagonal = _moments(centred, centre, weight, penalty)
-        shared = diagonal / mass if own else _moments(centred, centre, share, ridge[:, output])[1]
+        mean, diagonal = moments(centred, centre, weight, penalty)
+        shared = diagonal / mass if own else moments(centred, centre, share, ridge[:, output])[1]
         whitener = _whitener(centred, share, shared)
         jitter_share = _jitter(X) * jnp.max(jnp.sum(whitener**2, -1), -1)
         resolved = _is_resolved(whitener, mass * _noise(mean), diagonal, penalty)
-        axes = _axes(centred, weight, penalty, whitener * jax.lax.rsqrt(shared)[:, None], resolved)
         # Along nearly collinear features, the curvature that the factor sees is mostly its jitter.
         safety = jnp.maximum(1 - jitter_share, _MOST_SAFETY**-0.5) ** -2
         safety = jnp.broadcast_to(safety, lanes)
         ratio = diagonal / mass / shared
-
-        def is_as_expected(safety: Array) -> Array:
-            """Rounding in the factor, or an outlier of other lanes, can make it far too stiff on one axis."""
-            return jnp.all(mass * jnp.minimum(ratio, 1) <= _HIDDEN * safety[:, None] * axes.curvature, -1)
-
+        origin = Origin(sample, weight, centre, jax.lax.rsqrt(shared), mass * jnp.minimum(ratio, 1), resolved)
         if own:
-            axes = axes._replace(resolved=resolved & is_as_expected(safety))
-            return Preconditioner(mass, mean, diagonal, whitener, None, safety, sample, axes)
+            return Preconditioner(mass, mean, diagonal, whitener, None, safety, origin)
 
         # With few rows for each coefficient, every lane's Hessian hangs on its own rows. `crowding` is the
         # effective coefficients over Kish's effective rows. The fourth power is a heuristic: it adds 0.1 at
@@ -151,59 +144,12 @@ def build(
         found = jnp.sum(weight * (probes @ centred[0].T) ** 2, -1) + jnp.sum(penalty * probes**2, -1)
         trusted = jnp.maximum(ratio.mean(-1), (1 / ratio).mean(-1)) <= _ALIKE
         trusted &= jnp.maximum(found / d, d / found).max(0) <= _ALIKE
-        trusted &= is_as_expected(safety)
-        axes = axes._replace(resolved=resolved & is_as_expected(safety))
-        return Preconditioner(mass, mean, diagonal, whitener, trusted, safety, sample, axes)
+        return Preconditioner(mass, mean, diagonal, whitener, trusted, safety, origin)
 
-    return _for_each(for_output, outputs)
+    return for_each_output(for_output, outputs)
 
 
-def is_stale(
-    built: Preconditioner, batch: Batch, curvature: Float[Array, "lanes outputs n"]
-) -> Bool[Array, "lanes outputs"]:
-    """Whether curvature has fallen so far that `built` now understates the distance to the optimum."""
-    if built.axes is None:
-        diagonal = jnp.maximum(hessian_diagonal(batch, curvature).spread + batch.penalty[..., :-1], TINY)
-        return jnp.any(_STALE * diagonal < built.diagonal.swapaxes(0, 1), -1)
-
-    def for_output(output: Array) -> Array:
-        axes, sample = jax.tree.map(lambda leaf: leaf[output], (built.axes, built.sample))
-        weight = _weights(curvature[:, output], sample)
-        total = built.total[output]
-        on_axes = _moments(axes.rows, jnp.zeros(()), weight, axes.penalty)[1]
-        of_a_row = _has_faded(axes, weight, batch.penalty[:, 0, :-1])
-        of_an_axis = _STALE * on_axes < axes.curvature
-        return of_a_row | of_an_axis.any(-1) | (_STALE * weight.sum(-1) < total[:, 0])
-
-    return _for_each(for_output, curvature.shape[1]).T
-
-
-def _has_faded(axes: Axes, weight: Float[Array, "lanes m"], penalty: Array) -> Bool[Array, " lanes"]:
-    """Whether curvature has collapsed in the direction of the rows that lost theirs.
-
-    It is found by one step of the power method, from the longest such row.
-    """
-    lost = jnp.where(_STALE * weight < axes.weight, axes.weight, 0)
-    lengths = jnp.where(lost > 0, jnp.sum(axes.rows**2, -1), 0)
-    longest = _for_lanes(jax.nn.one_hot(lengths.argmax(-1), lost.shape[-1], dtype=lost.dtype), axes.rows)
-    direction = _for_lanes(lost * _for_lanes(_unit(longest), axes.rows.mT), axes.rows)
-    direction = _unit(direction)
-    squares = _for_lanes(direction, axes.rows.mT) ** 2
-    of_penalty = jnp.sum(penalty * _for_lanes(direction, axes.directions) ** 2, -1)
-    return _STALE * (jnp.sum(weight * squares, -1) + of_penalty) < jnp.sum(axes.weight * squares, -1)
-
-
-def _unit(vectors: Float[Array, "lanes d"]) -> Float[Array, "lanes d"]:
-    return vectors / jnp.maximum(jnp.abs(vectors).max(-1, keepdims=True), TINY)
-
-
-def _axes(centred: Array, weight: Array, penalty: Array, directions: Array, resolved: Array) -> Axes:
-    rows = centred @ directions.mT
-    along = _for_lanes(jnp.maximum(penalty, TINY), directions.mT**2)
-    return Axes(directions, rows, weight, along, _moments(rows, jnp.zeros(()), weight, along)[1], resolved)
-
-
-def _for_lanes(vectors: Float[Array, "lanes a"], matrices: Float[Array, "1_or_lanes a b"]) -> Array:
+def for_lanes(vectors: Float[Array, "lanes a"], matrices: Float[Array, "1_or_lanes a b"]) -> Array:
     return (vectors.reshape(len(matrices), -1, vectors.shape[-1]) @ matrices).reshape(len(vectors), -1)
 
 
@@ -214,10 +160,10 @@ def _is_resolved(whitener: Array, noise: Array, diagonal: Array, penalty: Array)
     """
     invented = _jitter(whitener) + noise / diagonal
     invented = jnp.where(invented * diagonal > _MOST_SAFETY * penalty, invented, 0)
-    return _for_lanes(invented, whitener.mT**2).max(-1) < 0.5
+    return for_lanes(invented, whitener.mT**2).max(-1) < 0.5
 
 
-def _for_each(function: Callable[[Any], T], outputs: int) -> T:
+def for_each_output(function: Callable[[Any], T], outputs: int) -> T:
     if outputs == 1:
         return jax.tree.map(lambda leaf: leaf[None], function(0))
     return jax.lax.map(function, jnp.arange(outputs))
@@ -256,11 +202,11 @@ def _draw(curvature: Float[Array, " n"], lengths: Array, m: int) -> Sample:
     return Sample(rows, spacing / chance[rows])
 
 
-def _gather(X: Array, curvature: Float[Array, "lanes n"], sample: Sample | None) -> tuple[Array, Array]:
-    return as_array(X if sample is None else X[sample.rows]), _weights(curvature, sample)
+def sampled_rows(X: Array, sample: Sample | None) -> Float[Array, "m d"]:
+    return as_array(X if sample is None else X[sample.rows])
 
 
-def _weights(curvature: Float[Array, "lanes n"], sample: Sample | None) -> Float[Array, "lanes m"]:
+def sampled_weights(curvature: Float[Array, "lanes n"], sample: Sample | None) -> Float[Array, "lanes m"]:
     return curvature if sample is None else curvature[:, sample.rows] * sample.multiplier
 
 
@@ -274,7 +220,7 @@ def _jitter(matrix: Array) -> float:
     return 2 * (matrix.shape[-1] + 8) * float(jnp.finfo(matrix.dtype).eps)
 
 
-def _moments(
+def moments(
     centred: Float[Array, "groups m d"], centre: Array, weight: Float[Array, "lanes m"], penalty: Array
 ) -> tuple[Float[Array, "lanes d"], Float[Array, "lanes d"]]:
     """Each lane's weighted mean, and the diagonal of its Hessian about that mean."""

@@ -14,17 +14,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.data import Matrix
+from jaxclass.core.data import Data, Matrix
 from jaxclass.core.sparse import Sparse
-from jaxclass.core.views import multiply
+from jaxclass.core.views import is_sparse, multiply
 from jaxclass.functional import penalties
+from jaxclass.native import library
 
 VANISHED = 1e-6  # With no penalty, a loss below this share of that at theta = 0 means separable classes.
+HIDDEN = 40.0  # The factor by which an estimate may fall short and still be within the proven tolerance.
 
 TINY = 1e-30  # A floor for divisors, whose reciprocal still fits in float32.
 _LARGEST_PENALTY = 1 / TINY
 _MAX_FACTOR_WIDTH = 4096  # Features. A factor takes time in their cube.
-MAX_SPARSE_WIDTH = 1024  # Lower, as the sparse iterations that a factor saves are cheap.
+_MAX_SPARSE_WIDTH = 1024  # Lower, as the sparse iterations that a factor saves are cheap.
 _MAX_FACTOR_ENTRIES = 2**26  # Of all the factors together.
 _MAX_ROWS = 4096  # For the span, whose QR factor takes time in their square.
 _MOST_UNKNOWNS = 2048  # A step takes time in their cube.
@@ -267,13 +269,18 @@ def is_wide(X: Matrix) -> bool:
 def is_factored(X: Array | Sparse, problem: Problem) -> bool:
     """Whether a factor costs less than the iterations that it saves."""
     d = X.shape[1]
-    if isinstance(X, Sparse) and (d > MAX_SPARSE_WIDTH or problem.row_scale is not None):
+    if isinstance(X, Sparse) and (d > _MAX_SPARSE_WIDTH or problem.row_scale is not None):
         return False
     return d <= _MAX_FACTOR_WIDTH and problem.free.shape[-1] * d * d <= _MAX_FACTOR_ENTRIES
 
 
 def suits_the_span(X: Array | Sparse) -> bool:
     return not isinstance(X, Sparse) and is_wide(X) and len(X) <= _MAX_ROWS
+
+
+def suits_the_dual(data: Data) -> bool:
+    """For the CPU's kernel, as a first try. Narrower data has a factor, which takes fewer passes."""
+    return data.provisional and is_sparse(data.X) and data.X.shape[1] > _MAX_SPARSE_WIDTH and library.in_use()
 
 
 def newton_unknowns(X: Array | Sparse, outputs: int) -> int | None:
@@ -289,7 +296,7 @@ def proven_tolerance(problem: Problem) -> Array:
     """The gap that a lane must prove, as a share of J. A bound is far looser than an estimate."""
     if problem.gap_to_prove is not None:
         return problem.gap_to_prove
-    return jnp.maximum(40 * problem.tolerance, 8e-4)
+    return jnp.maximum(HIDDEN * problem.tolerance, 8e-4)
 
 
 def needs_fallback(X: Array | Sparse, problem: Problem, finished: Array, iterations: Array) -> Array:

@@ -128,3 +128,16 @@ def test_the_gradient_of_cv_loss_is_that_of_the_dense_matrix():
         return jax.grad(lambda l2: jc.cv_loss(model(l2), data, jc.kfold(data, 3)))(0.01)
 
     assert slope(X) == pytest.approx(float(slope(X.toarray())), rel=1e-2)
+
+
+def test_sparse_tables_of_about_one_size_have_one_shape():
+    random = np.random.default_rng(0)
+    shapes = set()
+    for entries in (104_000, 107_000):
+        places = random.integers(2000, size=entries), 7 * random.integers(entries // 90, size=entries)
+        matrix = scipy.sparse.csr_array((np.ones(entries), places), (2000, 9000))
+        sparse = packing.pack(matrix, np.dtype("float32"), for_training=True)
+        shapes.add(tuple(leaf.shape for leaf in jax.tree.leaves(sparse)))
+        np.testing.assert_allclose(np.ones(2000) @ sparse, matrix.sum(0))
+        assert len(sparse.used) < 3000
+    assert len(shapes) == 1

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import jaxclass as jc
+from jaxclass.core import user_code
 from jaxclass.engine import cache, cache_files
 from jaxclass.engine.cache import HostProgram
 from jaxclass.results.confidence import posteriors
@@ -180,6 +181,46 @@ def test_a_change_of_a_users_derivative_gets_no_old_program(monkeypatch):
     for slope in (2.0, 3.0):
         as_a_new_process(monkeypatch)
         assert derivative(1.0, function=with_slope(slope)) == slope
+
+
+def test_a_users_loss_is_found_by_its_own_trace_and_follows_its_edits(monkeypatch):
+    X, y = blobs()
+    settings = {"factor": 1.0}
+
+    def loss(h, y):
+        return settings["factor"] * jc.losses.logistic(h, y)
+
+    def is_optimal():
+        w = jc.fit(jc.linear(loss, l2=0.1), X, y).params.w
+        return np.allclose(w, newton(X, y, 0.1 / settings["factor"])[0], atol=1e-2)
+
+    assert is_optimal()
+    as_a_new_process(monkeypatch)
+    monkeypatch.setattr(user_code, "_HISTORIES", {})
+    with monkeypatch.context() as patch:
+        patch.setattr(cache.Request, "_trace", lambda *_: pytest.fail("the program was traced"))
+        assert is_optimal()
+    settings["factor"] = 5.0
+    assert is_optimal()
+
+
+def test_the_digest_of_a_loss_holds_its_rules_of_derivatives_and_its_fixed_settings():
+    def digest(loss, **settings):
+        return jc.Traits.of(jc.linear(loss, **settings)).digest()
+
+    def with_curvature(curvature):
+        slope = jax.custom_jvp(lambda h: h)
+        slope.defjvp(lambda h, change: (h[0], curvature * change[0]))
+        square = jax.custom_jvp(lambda h: h**2 / 2)
+        square.defjvp(lambda h, change: (h[0] ** 2 / 2, slope(h[0]) * change[0]))
+        return lambda h, y: square(h - y)
+
+    def powered(h, y, even):
+        return (h - y) ** (2 if even else 3)
+
+    assert digest(with_curvature(1.0)) == digest(with_curvature(1.0)) != digest(with_curvature(2.0))
+    assert digest(powered, even=True) != digest(powered, even=False)
+    assert digest(lambda h, y: -jax.nn.log_softmax(h)[y]) is None
 
 
 @pytest.mark.parametrize("inside_the_solver", [False, True])

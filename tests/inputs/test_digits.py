@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
 import jaxclass as jc
-from jaxclass.core.precision import narrowed_scores
+from jaxclass.core.data import narrowed_scores
 from jaxclass.engine import resources
 from jaxclass.engine.tiles import TilePrograms
 from jaxclass.inputs.task import read_task

@@ -4,12 +4,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Data, Matrix, require_one_label, signs
+from jaxclass.core.data import Data, Matrix, float_dtype, require_one_label, signs
 from jaxclass.core.model import Info, Traits, model, path, static
-from jaxclass.core.user_code import split_keywords
+from jaxclass.core.user_code import call_traced, digest_to_second_order, split_keywords
 from jaxclass.functional import losses
 from jaxclass.functional.penalties import Penalty
 from jaxclass.models.linear.example_losses import ManyClassLoss, TwoClassLoss, gives_one_number
@@ -50,7 +53,22 @@ class Linear:
     penalty: Penalty | None = None
 
     def traits(self) -> Traits:
-        return smooth_traits(self, LogLoss() if self.loss is losses.softmax else _BUILT_IN.get(self.loss))
+        if _is_built_in(self.loss):
+            return smooth_traits(self, _BUILT_IN.get(self.loss, LogLoss()))
+        return dataclasses.replace(smooth_traits(self, None), digest=self._digest)
+
+    def _digest(self) -> str | None:
+        """A loss of two classes is only ever called on numbers, so one trace tells all that it does."""
+        number = np.zeros((), float_dtype())
+        kinds = jax.tree.leaves(jax.tree.map(jax.typeof, self.traced))
+        are_real = all(kind.shape == () and jnp.issubdtype(kind.dtype, jnp.floating) for kind in kinds)
+        if not (are_real and gives_one_number(self.loss, self.traced | dict(self.fixed), None)):
+            return None
+
+        def loss(h: Array, y: Array, traced: dict[str, Any]) -> Array:
+            return call_traced(self.loss, h, y, **traced, **dict(self.fixed))
+
+        return digest_to_second_order(loss, number, number, self.traced)
 
     def loss_on(self, data: Data) -> tuple[ModelLoss, Any]:
         require_one_label(data, "linear")

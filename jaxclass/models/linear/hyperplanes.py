@@ -30,6 +30,7 @@ from jaxclass.solvers.problem import (
     is_many_class,
     proven_tolerance,
     starting_at,
+    suits_the_dual,
     suits_the_span,
 )
 from jaxclass.solvers.smooth import is_unproven, minimize, needs_proximal, settle
@@ -159,7 +160,7 @@ def fit_hyperplanes(
         problem = for_a_bound(problem)
     elif is_smooth and (sturdy or not direct.suits(loss, posed.X, _A_TILE)):
         guess = _or_priors(posed, data)
-    by_the_dual = loss in dual_ascent.LOSSES and dual_ascent.suits(data)
+    by_the_dual = loss in dual_ascent.LOSSES and suits_the_dual(data)
     return report(posed, minimize(loss, posed.X, problem, guess, sturdy, by_the_dual))
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from jaxclass.core.checks import number
 from jaxclass.core.data import Data, Matrix, against_the_rest, positive_classes, require_one_label, signs
 from jaxclass.core.fitting import map_labels
-from jaxclass.core.model import Info, Traits, model, path, static, summary
+from jaxclass.core.model import Info, Tiling, Traits, model, path, static, summary
 from jaxclass.core.params import with_length
 from jaxclass.core.views import as_view, multiply, total_variance
 from jaxclass.functional import losses
@@ -32,7 +32,7 @@ from jaxclass.solvers.duality import balanced, reported
 from jaxclass.solvers.lanes import without_derivative
 from jaxclass.solvers.losses import Hinge, SquaredHinge
 from jaxclass.solvers.multipliers import Certified, minimize_hinge, uncertified
-from jaxclass.solvers.problem import needs_fallback, with_patience
+from jaxclass.solvers.problem import needs_fallback, suits_the_dual, with_patience
 from jaxclass.solvers.smooth import solve_lane
 
 
@@ -135,6 +135,11 @@ def _fit_squared(model: "Svm", data: Data, start: Margins | None) -> tuple[Margi
     return Margins(**vars(planes), multipliers=multipliers), dataclasses.replace(info, gap=gap)
 
 
+def _tiling(data: Data) -> Tiling | None:
+    outputs = 1 if data.n_classes == 2 else data.n_classes
+    return dual_ascent.tiling(data, outputs) if suits_the_dual(data) else None
+
+
 @model
 class Svm:
     l2: ArrayLike = path(1e-4)
@@ -149,11 +154,11 @@ class Svm:
         has_margins=True,
         padded_rows=True,
         padded_columns=True,
-        tiling=lambda data: dual_ascent.tiling(data, outputs=1 if data.n_classes == 2 else data.n_classes),
+        tiling=_tiling,
     )
 
     def fit(self, data: Data, key: Array, start: Margins | None = None) -> tuple[Margins, Info]:
-        if dual_ascent.suits(data):
+        if suits_the_dual(data):
             fit_two = _fit_dual
         else:
             fit_two = _fit_squared if self.squared else functools.partial(_fit_hinge, hard=False)
