@@ -60,9 +60,9 @@ class Columns {
       return {values_.data() + first, places_.data() + first, firsts_[feature + 1] - first};
     }
     if (!copies_[feature]) {
-      Packs<Real>& copy = kept_.emplace_back(n, 0);
+      Real* copy = room_for_a_column();
       for (size_t place = 0; place < rows.size(); ++place) copy[place] = X_.dense_row(rows[place])[feature];
-      copies_[feature] = copy.data();
+      copies_[feature] = copy;
     }
     return {copies_[feature], nullptr, n};
   }
@@ -106,6 +106,19 @@ class Columns {
   }
 
  private:
+  static constexpr size_t kLargestBlock = (8 << 20) / sizeof(Real);
+
+  // Zeros. Blocks of columns double in size, until they are worth large pages.
+  Real* room_for_a_column() {
+    if (kept_.empty() || kept_.back().size() + n > kept_.back().capacity()) {
+      size_t size = kept_.empty() ? 16 * n : 2 * kept_.back().capacity();
+      kept_.emplace_back().reserve(std::max(std::min(size, kLargestBlock), n));
+    }
+    Packs<Real>& block = kept_.back();
+    block.resize(block.size() + n, 0);
+    return block.data() + block.size() - n;
+  }
+
   void transpose() {
     firsts_.resize(X_.d + 1);
     for (uint32_t row : rows) X_.each_entry(row, [&](size_t feature, Real) { ++firsts_[feature + 1]; });

@@ -92,12 +92,17 @@ class Coordinates {
   // With every sign held as it is. It gives the passes taken.
   int32_t conjugate_gradients(double enough, int32_t most_passes) {
     std::vector<Free> free;
+    Shift steepest = model.no_shift();              // That of the preconditioned residuals.
+    auto add_to_steepest = [&](const Free& each) {  // While its column is still in the cache.
+      model.move(*each.coordinate, each.residual / each.coordinate->stiffness(), steepest);
+    };
     for (Coordinate<Real>& each : all) {
       if ((each.target == 0 && each.threshold > 0) || !(each.curvature + each.ridge > 0)) continue;
       free.push_back({&each, -slope_at_target(each) - std::copysign(each.threshold, each.target)});
+      add_to_steepest(free.back());
     }
     Shift total = model.no_shift();
-    Shift along;
+    Shift along = model.no_shift();
     double before = kInfinity;
     int32_t passes = 0;
     for (; passes < std::min(most_passes, kMostGradients); ++passes) {
@@ -105,12 +110,13 @@ class Coordinates {
       double decrement = 0;
       for (const Free& each : free) decrement += each.residual * each.residual / each.coordinate->stiffness();
       if (!(decrement > enough * enough / 4)) break;
-      along.assign(total.size(), 0);
+      add_multiple(along.data(), along.size(), Real(decrement / before), steepest.data());
+      std::swap(along, steepest);
+      steepest.assign(along.size(), 0);
       double of_ridge = 0;
       double if_uncorrelated = 0;
       for (Free& each : free) {
         each.direction = each.residual / each.coordinate->stiffness() + decrement / before * each.direction;
-        model.move(*each.coordinate, each.direction, along);
         of_ridge += each.coordinate->ridge * each.direction * each.direction;
         if_uncorrelated += each.coordinate->stiffness() * each.direction * each.direction;
       }
@@ -123,6 +129,7 @@ class Coordinates {
         const Coordinate<Real>& own = *each.coordinate;
         each.step += length * each.direction;
         each.residual -= length * (model.response(own, along) + own.ridge * each.direction);
+        add_to_steepest(each);
         crossed += crossing(each) < 1;
       }
       before = decrement;
