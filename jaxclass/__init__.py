@@ -56,6 +56,7 @@ from jaxclass.results.estimates import Estimate
 from jaxclass.results.loading import load
 from jaxclass.selection.cv_loss import cv_loss
 from jaxclass.selection.directions import maximize, minimize
+from jaxclass.selection.thresholds import Threshold
 from jaxclass.selection.tuned import tuned
 from jaxclass.studies.cross_validate import approximate_loo, cross_validate
 from jaxclass.studies.fit import fit
@@ -89,6 +90,7 @@ __all__ = [
     "Plan",
     "Split",
     "Stages",
+    "Threshold",
     "Tiling",
     "Traits",
     "adaboost",

@@ -10,7 +10,7 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_
 
 from jaxclass.core.chain import Chain
 from jaxclass.core.model import Traits, is_model
-from jaxclass.inputs.arrays import is_frame, is_text
+from jaxclass.inputs.arrays import as_pandas, is_frame, is_text
 from jaxclass.inputs.labels import is_categorical, require_same_order
 from jaxclass.models.linear.logistic import logistic
 from jaxclass.studies.fit import fit
@@ -61,6 +61,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _checked(self, X: Any, reset: bool) -> Any:
+        X = as_pandas(X)
         if is_text(X) or (is_frame(X) and not reset and hasattr(self, "feature_names_in_")):
             return X
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
@@ -70,6 +71,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         require_same_order(X=X, y=y, sample_weight=sample_weight)
         X = self._checked(X, True)
+        y = as_pandas(y)
         categorical = is_categorical(y) and np.ndim(y) == 1
         y = y if categorical else column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")

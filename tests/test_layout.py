@@ -103,9 +103,7 @@ exec(example)
 print(sum(name.startswith({str(ROOT)!r}) for name in list(entered)))
 """
     bare = os.environ | {"JAXCLASS_CACHE": ""}
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script], cwd=ROOT.parent, text=True, env=bare
-    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT.parent, text=True, env=bare)
     assert 20 < int(printed.split()[-1]) <= 40
 
 

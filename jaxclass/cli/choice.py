@@ -6,21 +6,16 @@ from typing import Any
 import numpy as np
 
 from jaxclass.results.cross_validation import CrossValidation
-from jaxclass.results.estimates import Estimate
+from jaxclass.results.estimates import OutOfFold
 from jaxclass.results.reports import about_edges
 from jaxclass.selection.choice import Simplicity, pick
 from jaxclass.selection.scoring import METRICS
 
 
 class _ChosenByLogLoss(CrossValidation):
-    def estimate(
-        self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
-    ) -> Estimate:
+    def _preferences(self, out_of_fold: OutOfFold) -> tuple[Any, Simplicity]:
         """Each resample breaks its ties as the choice itself did, by the log-loss of the rows it drew."""
-        out_of_fold = self._out_of_fold(resamples, seed)
-        preference = _preference(out_of_fold.resampled(METRICS["log_loss"]).drawn)
-        no_margins = np.zeros(len(self.grid))
-        return out_of_fold.estimate(self._metric(metric), self._metric(), no_margins, preference, level)
+        return np.zeros(len(self.grid)), _preference(out_of_fold.resampled(METRICS["log_loss"]).drawn)
 
 
 def ties_to_log_loss(cv: CrossValidation) -> CrossValidation:

@@ -13,18 +13,21 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas
 
-from jaxclass.cli import files
+from jaxclass.cli import files, parquet
 from jaxclass.cli.choice import ties_to_log_loss
 from jaxclass.cli.defaults import NAMES, default_grid
 from jaxclass.cli.demo import demo
 from jaxclass.cli.labels import positive_label
 from jaxclass.core.checks import FitWarning
 from jaxclass.inputs.arrays import is_scipy
-from jaxclass.inputs.columns import UnreadCell
+from jaxclass.inputs.columns import UnreadCell, as_numbers
 from jaxclass.inputs.task import read_table
 from jaxclass.results.classifier import Classifier
+from jaxclass.results.confidence import posteriors
+from jaxclass.results.cross_validation import CrossValidation
 from jaxclass.results.loading import load
 from jaxclass.selection.scoring import METRICS
+from jaxclass.selection.thresholds import MEASURES, RATES, about_cut
 from jaxclass.storage.archive import replacing
 from jaxclass.studies.cross_validate import cross_validate
 
@@ -39,6 +42,19 @@ _FOR_TRAINING = (
     "folds",
     "seed",
     "metric",
+    "threshold",
+)
+_FOR_CSV = (
+    "sep",
+    "decimal",
+    "thousands",
+    "date_format",
+    "encoding",
+    "skip_rows",
+    "no_header",
+    "no_quotes",
+    "missing",
+    "keep",
 )
 _REMEDIES = {
     "number": "check --decimal, --thousands and --missing, or train with it in --categories or --drop",
@@ -57,10 +73,24 @@ def _character(text: str) -> str:
     return text
 
 
+def _threshold(text: str) -> float | dict[str, Any]:
+    """A posterior, or the keywords of `CrossValidation.threshold`."""
+    name, _, wanted = (part.strip() for part in text.lower().partition("="))
+    if name in MEASURES and not wanted:
+        return {"metric": name}
+    (share,) = as_numbers([wanted if name in RATES else text])
+    if not 0 < share <= 1:
+        raise argparse.ArgumentTypeError(
+            f"it must be {', '.join(MEASURES)}, a rate such as recall=0.9, or a posterior such as 0.3, "
+            f"but is {text!r}"
+        )
+    return {name: float(share)} if name in RATES else float(share)
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="jaxclass", description=__doc__, allow_abbrev=False)
     several: Any = {"nargs": "+", "action": "extend", "default": []}
-    parser.add_argument("file", nargs="?", metavar="FILE", help="CSV; without --target, LIBSVM")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="CSV or Parquet; without --target, LIBSVM")
     add = parser.add_argument_group("choosing").add_argument
     add("--target", metavar="COLUMN", help="the labels")
     add(
@@ -81,6 +111,13 @@ def _parser() -> _Parser:
         help=f"{', '.join(METRICS)} (default: error)",
     )
     add("--positive", metavar="LABEL", help="the class of interest, of two")
+    add(
+        "--threshold",
+        type=_threshold,
+        metavar="GOAL",
+        help=f"when to predict that class: the best {', '.join(MEASURES)}; recall=0.9, and likewise "
+        "precision or specificity; or a posterior, such as 0.3",
+    )
     add("--groups", metavar="COLUMN", help="keep rows with the same value in one fold")
     add("--drop", **several, metavar="COLUMN", help="leave these out")
     add(
@@ -114,6 +151,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error("--decimal and --thousands must differ")
     if stray := [name for name in given if name in (_FOR_TRAINING if options.load else ("output",))]:
         parser.error(f"--{stray[0]} {'does not go with' if options.load else 'needs'} --load")
+    for_csv = [name for name in given if name in _FOR_CSV]
+    if for_csv and parquet.is_parquet(options.file):
+        parser.error(f"--{for_csv[0].replace('_', '-')} is for CSV, and {options.file} is Parquet")
     try:
         for path in filter(None, (options.save, options.output)):
             _require_writable(Path(path), options)
@@ -139,10 +179,12 @@ def _require_writable(path: Path, options: argparse.Namespace) -> None:
 
 
 def _choose(options: argparse.Namespace) -> None:
+    is_parquet = parquet.is_parquet(options.file)
     if options.target:
-        X, y, groups = files.training_table(options)
+        X, y, groups = (parquet if is_parquet else files).training_table(options)
     elif (
-        options.groups
+        is_parquet
+        or options.groups
         or options.drop
         or options.categories
         or Path(options.file).suffix.lower() in (".csv", ".tsv")
@@ -155,6 +197,9 @@ def _choose(options: argparse.Namespace) -> None:
     variance = read_table(X, None).values.shape[1] if scaled else X.power(2).sum() / X.shape[0] or 1
     grids = [default_grid(name, variance, scaled) for name in dict.fromkeys(options.model or ["logistic"])]
     positive = positive_label(y, options.positive)
+    classes = pandas.Series(y).nunique()
+    if options.threshold is not None and classes > 2:
+        raise ValueError(f"--threshold needs two classes, but there are {classes}")
     settings = {"groups": groups, "metric": options.metric, "positive": positive}
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # The summary has them.
         cv = cross_validate(
@@ -163,22 +208,42 @@ def _choose(options: argparse.Namespace) -> None:
     cv = ties_to_log_loss(cv)
     print(f"{len(y):,} rows, {len(cv._task.features.names):,} features, {len(cv.classes)} classes")
     print(cv)
+    threshold = options.threshold
+    if isinstance(threshold, dict):
+        threshold = cv.threshold(**threshold)
+    if threshold is not None:
+        _print_threshold(cv, threshold)
     if options.save:
-        cv.refit().save(options.save)
+        cv.refit(threshold=threshold).save(options.save)
         print(f"Saved {options.save}")
+
+
+def _print_threshold(cv: CrossValidation, threshold: float) -> None:
+    print(f"\nThreshold: {cv.classes.tolist()[1]!r} is predicted above a posterior of {threshold:.4g}.")
+    for metric in ("error", "f1", *RATES):
+        try:
+            found = cv.estimate(metric=metric, threshold=threshold)
+        except ValueError as problem:
+            print(f"No estimate of {metric} there: {problem}.")
+        else:
+            interval = f"90% interval {found.low:.4g} to {found.high:.4g}"
+            print(f"Honest estimate of {metric} there: {found.value:.4g} ({interval}).")
 
 
 def _predict(options: argparse.Namespace) -> None:
     fitted = load(options.load)
     if not isinstance(fitted, Classifier) or fitted.targets is not None or fitted._features.words is not None:
         raise ValueError(f"{options.load} must hold a classifier of a table, with one label a row")
-    if fitted._features.sparse:
+    if parquet.is_parquet(options.file):
+        X = parquet.new_rows(options.file, fitted._features)
+    elif fitted._features.sparse:
         X = files.libsvm(options.file, fitted._features.shape[0]).X
     else:
         X = files.new_rows(options, fitted._features)
-    posterior = fitted.predict_proba(X)
-    table = pandas.DataFrame(posterior, columns=[f"p({label})" for label in fitted.classes.tolist()])
-    table.insert(0, "prediction", [_as_text(label) for label in fitted.classes[posterior.argmax(1)].tolist()])
+    scores = fitted._class_scores(X)
+    predicted = fitted.classes[about_cut(scores, fitted._cut).argmax(1)]
+    table = pandas.DataFrame(posteriors(scores), columns=[f"p({label})" for label in fitted.classes.tolist()])
+    table.insert(0, "prediction", [_as_text(label) for label in predicted.tolist()])
     if options.output is None:
         table.to_csv(sys.stdout, index=False, float_format="%.6g")
         return

@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.checks import is_concrete, require_count
-from jaxclass.functional import losses, predictions
+from jaxclass.functional import confusion, losses, predictions
 from jaxclass.functional.decisions import confidence, maximum_a_posteriori
 
 __all__ = [
@@ -32,7 +32,11 @@ __all__ = [
     "f1",
     "log_loss",
     "macro_f1",
+    "mcc",
     "micro_f1",
+    "precision",
+    "recall",
+    "specificity",
     "top5_error",
     "top_k_error",
 ]
@@ -226,6 +230,46 @@ def micro_f1(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -
     """
     twice_right, marked = _f1_terms(confusion_matrix(scores, y, weight))
     return twice_right.sum() / marked.sum()
+
+
+@_over_targets
+def precision(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
+    """TP / (TP + FP) of the second class, or 0 if it is never predicted. With more classes, as for `f1`.
+
+    >>> float(precision(jnp.array([1.0, 1.0, -1.0]), jnp.array([0, 1, 1])))
+    0.5
+    """
+    return confusion.precision(confusion_matrix(scores, y, weight))
+
+
+@_over_targets
+def recall(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
+    """TP / (TP + FN) of the second class, its sensitivity. With more classes, the mean over those that occur.
+
+    >>> float(recall(jnp.array([1.0, 1.0, -1.0]), jnp.array([0, 1, 1])))
+    0.5
+    """
+    return confusion.recall(confusion_matrix(scores, y, weight))
+
+
+@_over_targets
+def specificity(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
+    """TN / (TN + FP) of the second class. With more classes, as for `f1`.
+
+    >>> float(specificity(jnp.array([1.0, -1.0, -1.0]), jnp.array([0, 0, 1])))
+    0.5
+    """
+    return confusion.specificity(confusion_matrix(scores, y, weight))
+
+
+@_over_targets
+def mcc(scores: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Float[Array, ""]:
+    """Matthews' correlation of the predicted and the true class, from -1 to 1. A constant prediction has 0.
+
+    >>> round(float(mcc(jnp.array([1.0, -1.0, -1.0]), jnp.array([1, 0, 1]))), 4)
+    0.5
+    """
+    return confusion.mcc(confusion_matrix(scores, y, weight))
 
 
 def _f1_terms(matrix: Array) -> tuple[Array, Array]:

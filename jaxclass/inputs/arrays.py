@@ -4,6 +4,7 @@ import collections
 import sys
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 
 from jaxclass.core.packing import unpack
@@ -11,7 +12,7 @@ from jaxclass.core.views import Affine, is_sparse
 from jaxclass.inputs.columns import Schema
 from jaxclass.inputs.text import count_words
 
-UserRows: TypeAlias = Any  # The user's X: an array, a sparse matrix, a DataFrame or a list of texts.
+UserRows: TypeAlias = Any  # The user's X: an array, a sparse matrix, a table or a list of texts.
 
 
 def is_scipy(X: UserRows) -> bool:
@@ -20,6 +21,18 @@ def is_scipy(X: UserRows) -> bool:
 
 def is_frame(X: UserRows) -> bool:
     return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
+
+
+def as_pandas(value: Any) -> Any:
+    """A table or column of polars or Arrow as one of pandas, so that all take one path. Others stay."""
+    if isinstance(value, np.ndarray | jax.Array | list | tuple | int | None) or hasattr(value, "iloc"):
+        return value
+    import narwhals
+
+    wrapped = narwhals.from_native(value, pass_through=True, allow_series=True)
+    if isinstance(wrapped, narwhals.LazyFrame):
+        wrapped = wrapped.collect()
+    return wrapped.to_pandas() if isinstance(wrapped, narwhals.DataFrame | narwhals.Series) else value
 
 
 def is_text(X: UserRows) -> bool:

@@ -10,7 +10,17 @@ import numpy as np
 from jaxclass.core.data import float_dtype
 from jaxclass.core.packing import pack
 from jaxclass.core.views import Affine
-from jaxclass.inputs.arrays import Table, UserRows, as_table, column_names, is_frame, is_scipy, is_text, place
+from jaxclass.inputs.arrays import (
+    Table,
+    UserRows,
+    as_pandas,
+    as_table,
+    column_names,
+    is_frame,
+    is_scipy,
+    is_text,
+    place,
+)
 from jaxclass.inputs.columns import Schema
 from jaxclass.inputs.frames import about_new_gaps, as_matrix
 from jaxclass.inputs.text import count_words
@@ -127,6 +137,7 @@ class Features:
 
     def read(self, X: UserRows) -> tuple[Any, list[str]]:
         """New rows, checked, and remarks on them. A DataFrame's columns are taken by name."""
+        X = as_pandas(X)
         if self.schema is not None and hasattr(X, "iloc") and not is_frame(X):
             raise ValueError("X must be a DataFrame, but is a Series; for one row, write X.iloc[[0]]")
         if is_frame(X) and not len(X):

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxclass.core.data import float_dtype
 from jaxclass.core.wording import label
-from jaxclass.inputs.arrays import is_scipy
+from jaxclass.inputs.arrays import as_pandas, is_scipy
 from jaxclass.inputs.columns import composed
 
 _FEW_CLASSES = 20  # So many numbers are always classes.
@@ -56,6 +56,7 @@ def read_y(y: UserColumn, weight: np.ndarray, positive: Any) -> Labels:
 
 def label_matrix(y: UserColumn, n: int) -> tuple[np.ndarray, np.ndarray] | None:
     """y as 0/1 `[n, targets]`, and the targets' names; or None if it has one label a row."""
+    y = as_pandas(y)
     try:
         matrix: Any = np.asarray(y.toarray() if is_scipy(y) else y)
     except ValueError:

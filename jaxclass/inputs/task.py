@@ -19,7 +19,7 @@ from jaxclass.core.rows import Streamed
 from jaxclass.engine.placements import on_devices
 from jaxclass.engine.resources import Placement, Resources, free_on_device, resources_beside
 from jaxclass.engine.task import HeldOut, Rewrite, Task, held_out
-from jaxclass.inputs.arrays import Table, UserRows, as_table, is_frame, is_scipy
+from jaxclass.inputs.arrays import Table, UserRows, as_pandas, as_table, is_frame, is_scipy
 from jaxclass.inputs.features import Features, is_rounded, learn_features, loses_digits
 from jaxclass.inputs.folds import read_given_folds, require_whole_groups, set_aside
 from jaxclass.inputs.frames import about_columns, frame_table, require_no_label_column
@@ -76,6 +76,7 @@ def read_task(
         )
     _require_limits(seed, repeats, max_bytes, max_lanes)
     require_same_order(X=X, y=y, weights=weights, groups=groups, folds=folds)
+    X, y, weights, groups, folds = map(as_pandas, (X, y, weights, groups, folds))
     placement = _read_placement(devices, shard, models)
     traits = list(map(Traits.of, models))
     test = None
@@ -140,6 +141,7 @@ def _read_placement(devices: Any, shard: str, models: Sequence[Model]) -> Placem
 
 def read_table(X: UserRows, weights: UserColumn) -> Table:
     """X as numbers. A DataFrame is encoded by what its rows of positive weight hold."""
+    X = as_pandas(X)
     if not is_frame(X) or 0 in X.shape:
         return as_table(X)
     return frame_table(X, row_weights(weights, len(X)) > 0)
@@ -256,6 +258,7 @@ def data(
     [1, 0, 1]
     """
     require_same_order(X=X, y=y, weights=weights, groups=groups)
+    X, y, weights, groups = map(as_pandas, (X, y, weights, groups))
     table = None if _is_traced(X) else read_table(X, None if _is_traced(weights) else weights)
     n = len(X) if table is None else table.values.shape[0]
     if _is_traced(y) and n_classes is None:

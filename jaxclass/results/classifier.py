@@ -45,7 +45,8 @@ from jaxclass.results.estimates import Estimate, on_test_rows, require_options
 from jaxclass.results.plots import boundary, predictions
 from jaxclass.results.plots.trees import draw
 from jaxclass.selection.bootstrap import scored
-from jaxclass.selection.scoring import as_metric
+from jaxclass.selection.scoring import Metric, as_metric
+from jaxclass.selection.thresholds import Threshold, about_cut, reads_only_classes
 from jaxclass.selection.tuned import Tuned
 from jaxclass.storage.files import save_parts
 from jaxclass.storage.probes import probe_scores
@@ -77,9 +78,11 @@ class Classifier:
     targets: np.ndarray | None
     _features: Features
     _present: np.ndarray | None
+    _cut: float | None = None
 
     def __repr__(self) -> str:
-        return f"<Classifier of {len(self.classes)} classes: {self.model!r}>"
+        at = "" if self.threshold is None else f", at a threshold of {self.threshold:.4g}"
+        return f"<Classifier of {len(self.classes)} classes{at}: {self.model!r}>"
 
     def _repr_html_(self) -> str:
         return reports.of_classifier(self.model, self.info, self._features, self.classes, self.targets).html()
@@ -92,6 +95,7 @@ class Classifier:
             "targets": self.targets,
             "features": self._features,
             "present": self._present,
+            "cut": self._cut,
         }
         save_parts(
             path, "Classifier", plain, {"model": self.model, "params": self.params}, self._probed_scores
@@ -105,6 +109,11 @@ class Classifier:
         """How each column of a DataFrame was read: "number", "date", "category" or "identifier"."""
         schema = self._features.schema
         return None if schema is None else {column.name: column.kind for column in schema}
+
+    @property
+    def threshold(self) -> float | None:
+        """The posterior above which the positive class is predicted, if `refit` was given one."""
+        return None if self._cut is None else Threshold(self._cut)
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -141,7 +150,7 @@ class Classifier:
                 block = self._features.filled(take(rows[np.minimum(np.arange(first, first + size), n - 1)]))
                 columns = columns_to_predict(Traits.of(self.model), block)
                 own = self.model, resized(self.params, None, columns), with_columns(block, columns)
-                blocks.append(np.asarray(_scores(*own, self._present, shape=self._shape)))
+                blocks.append(np.asarray(scores_of_block(*own, self._present, shape=self._shape)))
         scores = narrowed_scores(np.concatenate(blocks)[:n], float_dtype())
         finite = np.isfinite(scores.max(-1)).reshape(n, -1).all(1)
         if not finite.all():
@@ -163,6 +172,8 @@ class Classifier:
     def predict(self, X: UserRows, *, cost: Any = None, abstain_below: float | None = None) -> np.ndarray:
         """The most probable label of each row, or a 0/1 matrix. Ties go to the first class.
 
+        With a `threshold`, it is the positive class wherever its posterior is above that.
+
         Args:
             cost: Take the label of the least expected cost instead. It is a matrix `[true, predicted]`, or
                 a dict by `(true, predicted)` labels of the costs that differ from the usual 0 and 1.
@@ -171,18 +182,19 @@ class Classifier:
         if abstain_below is not None and number("abstain_below", abstain_below) > 1:
             raise ValueError(f"abstain_below is a confidence, from 0 to 1, but is {abstain_below!r}")
         scores = self._class_scores(X)
+        deciding = about_cut(scores, self._cut)
         if cost is None:
-            labels = self.classes[scores.argmax(-1)]
+            labels = self.classes[deciding.argmax(-1)]
         else:
             matrix = confidence.cost_matrix(cost, self.classes)
             labels = self.classes[confidence.cheapest(scores, matrix)]
         if abstain_below is None:
             return labels
-        return np.ma.masked_array(labels, confidence.gaps(scores) < abstain_below)
+        return np.ma.masked_array(labels, confidence.gaps(deciding) < abstain_below)
 
     def confidence(self, X: UserRows) -> np.ndarray:
-        """The gap between each row's two largest posteriors."""
-        return confidence.gaps(self._class_scores(X))
+        """The gap between each row's two largest posteriors. With a `threshold`, it is 0 at that."""
+        return confidence.gaps(about_cut(self._class_scores(X), self._cut))
 
     def _labelled(
         self, X: UserRows, y: UserColumn, weights: UserColumn
@@ -214,9 +226,16 @@ class Classifier:
         require_options(level, resamples, seed)
         require_same_order(X=X, y=y, groups=groups)
         measure = as_metric(metric, self._shape)
-        scores, *rows = self._labelled(X, y, weights)
+        scores, *labelled = self._labelled(X, y, weights)
         group = None if groups is None else ranks("groups", groups, count_rows(y))[1]
-        return on_test_rows(measure, scores, scored(*rows, group=group), level, resamples, seed)
+        rows = scored(*labelled, group=group)
+        return on_test_rows(measure, self._as_measured(measure, scores), rows, level, resamples, seed)
+
+    def _as_measured(self, metric: Metric, scores: np.ndarray) -> np.ndarray:
+        """A threshold changes the predicted classes, and no posterior."""
+        return (
+            about_cut(scores, self._cut) if self._cut is not None and reads_only_classes(metric) else scores
+        )
 
     def _require_one_label(self, name: str) -> None:
         if self.targets is not None:
@@ -225,7 +244,8 @@ class Classifier:
     def error_coverage(self, X: UserRows, y: UserColumn, weights: UserColumn = None) -> "pandas.DataFrame":
         """For each value of `abstain_below`: the share of these rows that get an answer, and their error."""
         self._require_one_label("error_coverage")
-        return confidence.error_coverage(*self._labelled(X, y, weights)[:3])
+        scores, y, weight, _ = self._labelled(X, y, weights)
+        return confidence.error_coverage(about_cut(scores, self._cut), y, weight)
 
     def conformal(self, X: UserRows, y: UserColumn, level: float = 0.9) -> Conformal:
         """Prediction sets, calibrated on rows that took no part in fitting or choosing."""
@@ -252,11 +272,18 @@ class Classifier:
         self, X: UserRows, y: UserColumn, weights: UserColumn = None, *, ax: Any = None
     ) -> "Axes":
         """The weight of these rows for each true and predicted class."""
-        return predictions.confusion(*self._to_plot("plot_confusion", X, y, weights), ax)
+        scores, *rows = self._to_plot("plot_confusion", X, y, weights)
+        return predictions.confusion(about_cut(scores, self._cut), *rows, ax)
 
     def plot_roc(self, X: UserRows, y: UserColumn, weights: UserColumn = None, *, ax: Any = None) -> "Axes":
         """The ROC curve of the positive class, or of each class against the rest."""
         return predictions.roc(*self._to_plot("plot_roc", X, y, weights), ax)
+
+    def plot_precision_recall(
+        self, X: UserRows, y: UserColumn, weights: UserColumn = None, *, ax: Any = None
+    ) -> "Axes":
+        """Precision against recall of the positive class, or of each class against the rest."""
+        return predictions.precision_recall(*self._to_plot("plot_precision_recall", X, y, weights), ax)
 
     def plot_reliability(
         self, X: UserRows, y: UserColumn, weights: UserColumn = None, *, bins: int = 10, ax: Any = None
@@ -277,10 +304,9 @@ class Classifier:
         points = np.asarray(points.toarray() if is_scipy(points) else points, float)
         y = known_labels(y, len(points), self.classes, None)
         mesh = boundary.mesh_around(points)
-        scores = self._scores_of_values(features.as_in_training(mesh.reshape(-1, 2))).reshape(
-            *mesh.shape[:2], -1
-        )
-        margins = Traits.of(self.model).has_margins
+        scores = self._scores_of_values(features.as_in_training(mesh.reshape(-1, 2)))
+        scores = about_cut(scores, self._cut).reshape(*mesh.shape[:2], -1)
+        margins = Traits.of(self.model).has_margins and self._cut is None
         return boundary.regions(mesh, scores, points, y, self.classes.tolist(), features.names, margins, ax)
 
     def top_words(self, count: int = 10) -> dict[Any, list[str]]:
@@ -320,7 +346,7 @@ class Classifier:
 
 
 @HostProgram
-def _scores(
+def scores_of_block(
     model: Model, params: Params, X: Matrix, present: Array | None, *, shape: tuple[int, ...]
 ) -> Array:
     return class_scores(model, params, X, shape, present)

@@ -22,14 +22,17 @@ from jaxclass.models.wrappers.each_target import lift, with_own_settings
 from jaxclass.results import confidence, reports
 from jaxclass.results.classifier import Classifier, compact, fit_classifier, with_winners
 from jaxclass.results.coefficients import coefficients, named_by_fold
-from jaxclass.results.estimates import Estimate, OutOfFold, on_test_rows, require_options
+from jaxclass.results.estimates import Estimate, OutOfFold, on_test_rows, ranks_across_folds, require_options
+from jaxclass.results.goals import read_goal
+from jaxclass.results.importances import importances
 from jaxclass.results.plots import grids, predictions
 from jaxclass.results.saving import save_results
 from jaxclass.results.scores import Outcomes, Scores, decide
 from jaxclass.results.sparsity import mean_nonzero
 from jaxclass.selection.bootstrap import scored
-from jaxclass.selection.choice import choose, margins, simplicity, standard_error
+from jaxclass.selection.choice import Simplicity, choose, margins, simplicity, standard_error
 from jaxclass.selection.scoring import Metric, as_metric, read_criterion
+from jaxclass.selection.thresholds import Threshold, as_threshold, tune
 from jaxclass.selection.tuned import winners
 
 if TYPE_CHECKING:
@@ -292,19 +295,108 @@ class CrossValidation:
         )
 
     def estimate(
-        self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
+        self,
+        level: float = 0.9,
+        *,
+        metric: Any = "error",
+        threshold: float | None = None,
+        resamples: int = 1000,
+        seed: int = 0,
     ) -> Estimate:
         """The chosen model's error on new rows, without the bias of having been chosen, and an interval.
 
         The out-of-fold scores are resampled, by group if there are groups. Each resample chooses again, and
-        its winner is scored on the rows that it missed (Tsamardinos, Greasidou and Borboudakis 2018).
+        its winner is scored on the rows that it missed (Tsamardinos, Greasidou and Borboudakis 2018). It
+        also tunes again a `threshold` that came from the method of that name.
         """
         self._one_winner("estimate")
         require_options(level, resamples, seed)
+        cut = self._given(threshold)
+        out_of_fold = self._out_of_fold(resamples, seed)
+        slack, simple = self._preferences(out_of_fold)
+        return out_of_fold.estimate(self._metric(metric), self._metric(), slack, simple, level, cut)
+
+    def _preferences(self, out_of_fold: OutOfFold) -> tuple[Any, Simplicity]:
+        """How far behind the best a candidate may be in each resample, and which of those wins."""
         slack = margins(self.scores[self.metric], self.scores.criterion.rule, self._task.held_out.repeats)
-        simple = simplicity(self.grid.models)
-        return self._out_of_fold(resamples, seed).estimate(
-            self._metric(metric), self._metric(), slack, simple, level
+        return slack, simplicity(self.grid.models)
+
+    def threshold(
+        self,
+        metric: str | None = None,
+        *,
+        cost: Any = None,
+        recall: float | None = None,
+        precision: float | None = None,
+        specificity: float | None = None,
+    ) -> Threshold:
+        """The posterior above which the winner should predict the positive class, from out-of-fold scores.
+
+        Give one goal. Pass the result as `threshold=` to `refit`, `estimate` or `test`.
+
+        Args:
+            metric: The best "f1" (the default), "mcc", "error" or "balanced_error".
+            cost: The least cost, given as in `Classifier.predict`.
+            recall: At least this, with the fewest false positives.
+            precision, specificity: At least this, with the most recall.
+        """
+        self._require_two_classes()
+        rates = {"recall": recall, "precision": precision, "specificity": specificity}
+        goal = read_goal(metric, cost, rates, self.classes)
+        levelled = ranks_across_folds(self._task.held_out, self.scores.criterion.pooled)
+        return tune(goal, *self._held_out("threshold", levelled))
+
+    def _given(self, threshold: float | None) -> Threshold | None:
+        if threshold is None:
+            return None
+        self._require_two_classes()
+        return as_threshold(threshold)
+
+    def _require_two_classes(self) -> None:
+        if self._task.targets is not None:
+            raise ValueError("a threshold needs one label a row")
+        if len(self.classes) > 2:
+            raise ValueError(
+                f"a threshold needs two classes, but y has {len(self.classes)}; use predict(X, cost=...)"
+            )
+
+    def importances(
+        self,
+        candidate: int | None = None,
+        level: float = 0.9,
+        *,
+        metric: Any = None,
+        columns: Any = None,
+        shuffles: int = 5,
+        resamples: int = 1000,
+        seed: int = 0,
+    ) -> "pandas.DataFrame":
+        """How much worse the held-out score gets when each of your columns is shuffled, largest first.
+
+        Every fold's own fit of the winner, or of another candidate, scores its held-out rows again.
+        `low` and `high` come from resampling those rows, or groups.
+
+        Args:
+            metric: By default the one that chose.
+            columns: The names of those to shuffle. By default all, if there are at most 1,000.
+            shuffles: How many to average for each column.
+        """
+        require_options(level, resamples, seed)
+        require_count("shuffles", shuffles, 1)
+        self._require_X("importances")
+        index = self._candidate(candidate, "importances")
+        if self.failed[index].any():
+            raise ValueError(f"candidate {index} failed, so it has no importances")
+        return importances(
+            self._outcomes,
+            index,
+            columns,
+            self._metric(metric),
+            pooled=self.scores.criterion.pooled,
+            shuffles=shuffles,
+            level=level,
+            resamples=resamples,
+            seed=seed,
         )
 
     def compare(
@@ -330,17 +422,27 @@ class CrossValidation:
         table = reports.with_settings(self.grid, np.append(np.arange(len(self.grid)), -1), columns)
         return table.rename(index={len(self.grid): "majority"})
 
-    def refit(self) -> Classifier:
-        """Fit the chosen model to all rows but a Split's test part, with the same weights and seed."""
+    def refit(self, *, threshold: float | None = None) -> Classifier:
+        """Fit the chosen model to all rows but a Split's test part, with the same weights and seed.
+
+        With a `threshold`, it predicts the positive class where its posterior is above that.
+        """
         self._require_X("a refit")
+        given = self._given(threshold)
         # `max_bytes` bounded fits to a fold's rows, so a fit to all is held only to what is free.
         resources = dataclasses.replace(self._outcomes.resources, strict=False)
         fitted, notes = fit_classifier(self.best_model, self._task, resources)
         warn(notes)
-        return fitted
+        return fitted if given is None else dataclasses.replace(fitted, _cut=given.cut)
 
     def test(
-        self, level: float = 0.9, *, metric: Any = "error", resamples: int = 1000, seed: int = 0
+        self,
+        level: float = 0.9,
+        *,
+        metric: Any = "error",
+        threshold: float | None = None,
+        resamples: int = 1000,
+        seed: int = 0,
     ) -> Estimate:
         """With `folds=jc.split(y)`: what `refit()` scores on the test part, with an interval."""
         require_options(level, resamples, seed)
@@ -349,11 +451,12 @@ class CrossValidation:
         measure = self._metric(metric)
         if test is None or not len(test.rows):
             raise ValueError("there are no test rows; pass folds=jc.split(y), or use refit().evaluate(X, y)")
-        fitted = self.refit()
+        fitted = self.refit(threshold=threshold)
         with self._task.as_read.in_float64_if(holds_float64(fitted.params)) as task:
             data = task.data
         rows = scored(np.asarray(data.y)[test.rows], test.weight, test.rows, data.group)
-        return on_test_rows(measure, fitted._scores_of(data.X, test.rows), rows, level, resamples, seed)
+        scores = fitted._as_measured(measure, fitted._scores_of(data.X, test.rows))
+        return on_test_rows(measure, scores, rows, level, resamples, seed)
 
     def _held_out(self, caller: str, levelled: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The winner's out-of-fold scores, with their labels and weights."""
@@ -435,6 +538,11 @@ class CrossValidation:
     def plot_roc(self, *, ax: Any = None) -> "Axes":
         """`Classifier.plot_roc` of the winner's out-of-fold scores."""
         return predictions.roc(*self._held_out("plot_roc", levelled=True), self.classes, ax)
+
+    def plot_precision_recall(self, *, ax: Any = None) -> "Axes":
+        """`Classifier.plot_precision_recall` of the winner's out-of-fold scores."""
+        held_out = self._held_out("plot_precision_recall", levelled=True)
+        return predictions.precision_recall(*held_out, self.classes, ax)
 
     def plot_reliability(self, *, bins: int = 10, ax: Any = None) -> "Axes":
         """`Classifier.plot_reliability` of the winner's out-of-fold scores."""

@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxclass.core.checks import require_count, require_seed
 from jaxclass.engine.task import HeldOut, Task
-from jaxclass.selection.bootstrap import Resampled, Scored, resample, scored
+from jaxclass.selection.bootstrap import Resampled, Scored, resample, row_draws, scored
 from jaxclass.selection.choice import Simplicity, pick
 from jaxclass.selection.scoring import METRICS, Metric
+from jaxclass.selection.thresholds import Threshold, missed_counts, of_counts, reads_only_classes
 
 _SHARES_OF_ROWS = ("error", "top5_error")
 
@@ -63,8 +64,8 @@ def with_interval(metric: Metric, value: float, values: np.ndarray, rows: Scored
         low, high = np.clip(
             [min(low, (centre - half) / (1 + bonus)), max(high, (centre + half) / (1 + bonus))], 0, 1
         )
-    if metric.needs_every_class:  # These are shares, which pseudo-values may overstep.
-        value, low, high = np.clip([value, low, high], 0, 1)
+    if metric.needs_every_class:  # Pseudo-values may overstep their range.
+        value, low, high = np.clip([value, low, high], -1 if metric.name == "mcc" else 0, 1)
     return Estimate(metric.name, float(value), float(min(low, value)), float(max(high, value)), level)
 
 
@@ -146,16 +147,36 @@ class OutOfFold:
         return Resampled(*map(in_grid_order, self._resample(metric, each())))
 
     def estimate(
-        self, metric: Metric, chooser: Metric, margins: np.ndarray, simple: Simplicity, level: float
+        self,
+        metric: Metric,
+        chooser: Metric,
+        margins: np.ndarray,
+        simple: Simplicity,
+        level: float,
+        threshold: Threshold | None = None,
     ) -> Estimate:
         """Choose again on each resample, and score that winner on the rows that the resample missed."""
         choosing = self.resampled(chooser)
-        missed = (choosing if metric == chooser else self.resampled(metric)).missed
         winners = pick(chooser.sign * choosing.drawn, margins, simple)
         chosen = np.arange(len(winners)), winners
-        values = np.where(np.isfinite(choosing.drawn[chosen]), missed[chosen], np.nan)
+        if threshold is not None and reads_only_classes(metric):
+            missed = self._missed_at(threshold, metric, winners)
+        else:
+            missed = (choosing if metric == chooser else self.resampled(metric)).missed[chosen]
+        values = np.where(np.isfinite(choosing.drawn[chosen]), missed, np.nan)
         percentiles(values, level, metric)
         return with_interval(metric, np.nanmean(values), values, self.rows, level)
+
+    def _missed_at(self, threshold: Threshold, metric: Metric, winners: np.ndarray) -> np.ndarray:
+        """Each resample tunes the threshold again, for its own winner."""
+        counts = np.zeros((len(winners), 4))
+        for candidate, scores in self._scores_of_each(self._across_folds):
+            won = winners == candidate
+            if won.any():
+                draws = row_draws(self.rows, *self._draws, won)
+                counts[won] = missed_counts(threshold, scores[self._live], self.rows, draws)
+        has_both_classes = counts.reshape(-1, 2, 2).any(2).all(1)
+        return np.where(has_both_classes | (not metric.needs_every_class), of_counts(metric, counts), np.nan)
 
     def differences(self, metric: Metric, against: int, level: float) -> dict[str, np.ndarray]:
         """Columns with a row for each candidate, and a last one for always guessing the commonest class."""

@@ -97,8 +97,8 @@ def _users_code(given: Any, needs: dict[str, int], features: Features, classes: 
     return encode.foreign
 
 
-def _classifier(features: Features, present: Any, **public: Any) -> Classifier:
-    return Classifier(**public, _features=features, _present=present)
+def _classifier(features: Features, present: Any, cut: float | None = None, **public: Any) -> Classifier:
+    return Classifier(**public, _features=features, _present=present, _cut=cut)
 
 
 def _results(model: Grid, **saved: Any) -> CrossValidation:
@@ -135,6 +135,8 @@ def _results(model: Grid, **saved: Any) -> CrossValidation:
     per_target = np.ndim(saved["best_index"]) > 0
     scores = Scores(outcomes, Criterion(metric, saved["rule"], saved["pooled"], per_target))
     scores.known = saved["scores"]
+    if metric.name not in scores.known:  # The user's own, whose name a built-in one has since taken.
+        scores.known[metric.name] = scores.known.pop(metric.name.removeprefix("my_"))
     return CrossValidation(model, metric.name, scores, info, saved["best_index"], saved["notes"])
 
 

@@ -59,9 +59,7 @@ def resample(
 
     AUC and average precision rank the rows within each of `folds`, and take the mean.
     """
-    if rows.units > _MOST_UNITS:
-        merged = np.random.default_rng([seed, 1]).permutation(rows.units) % _MOST_UNITS
-        rows = rows._replace(unit=merged[rows.unit])
+    rows = _bundled(rows, seed)
     measure = _MeanLoss(metric, rows, folds) if metric.name in METRICS else _AnyMetric(metric, rows)
     items = map(measure.summarize, each)
     results = []
@@ -72,6 +70,20 @@ def resample(
         missed = np.concatenate([part.missed for part in parts])[:count]
         results.append((parts[0].whole, drawn, missed))
     return Resampled(*(np.concatenate(side, -1) for side in zip(*results, strict=True)))
+
+
+def _bundled(rows: Scored, seed: int) -> Scored:
+    if rows.units <= _MOST_UNITS:
+        return rows
+    merged = np.random.default_rng([seed, 1]).permutation(rows.units) % _MOST_UNITS
+    return rows._replace(unit=merged[rows.unit])
+
+
+def row_draws(rows: Scored, count: int, seed: int, among: np.ndarray) -> Iterator[np.ndarray]:
+    """How often each row is drawn, in those of the draws of `resample` that the mask `among` picks."""
+    rows = _bundled(rows, seed)
+    every = itertools.chain.from_iterable(_draws(rows.units, count, rows.units, seed))
+    return (counts[rows.unit] for counts in itertools.compress(every, among))
 
 
 def _draws(units: int, count: int, width: int, seed: int) -> Iterator[np.ndarray]:
@@ -150,7 +162,7 @@ class _AnyMetric:
         y, weight, unit, _ = self._rows
         every = np.concatenate([np.ones_like(counts[:1]), counts, counts == 0]).astype(weight.dtype)
         values = np.asarray(
-            _under_weights(scores, y, every[:, unit] * weight, function=self._function), float
+            under_weights(scores, y, every[:, unit] * weight, function=self._function), float
         ).T
         return Resampled(values[0], *np.split(values[1:], 2))
 
@@ -167,6 +179,6 @@ def _of_rows(scores: Array, y: Array, function: Callable[..., Array]) -> Array:
 
 
 @HostProgram
-def _under_weights(scores: Array, y: Array, weights: Array, function: Callable[..., Array]) -> Array:
+def under_weights(scores: Array, y: Array, weights: Array, function: Callable[..., Array]) -> Array:
     """`[candidates, resamples]`."""
     return jax.lax.map(lambda one: jax.vmap(functools.partial(function, one, y))(weights), scores)

@@ -8,7 +8,12 @@ every row of a class is still defined.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from jax import Array
+
+from jaxclass.engine.cache import HostProgram
+from jaxclass.functional import confusion
 
 
 class Linearized(NamedTuple):
@@ -25,6 +30,8 @@ def pseudo_values(
         value, influence = _ranking(name, scores, y, weight, folds)
     elif name == "balanced_error":
         value, influence = _balanced_error(scores.argmax(-1), y, weight)
+    elif name in _OF_CONFUSION:
+        value, influence = _of_confusion(name, scores.argmax(-1), y, weight, scores.shape[-1])
     else:
         value, influence = _f1(name, scores.argmax(-1), y, weight, scores.shape[-1])
     if y.ndim == 1:
@@ -49,6 +56,32 @@ def _balanced_error(predicted: np.ndarray, y: np.ndarray, weight: np.ndarray) ->
         values.append(np.nanmean(errors))
         influence += (wrong - errors[label]) / totals[label] / np.count_nonzero(totals)
     return Linearized(float(np.mean(values)), influence / len(values))
+
+
+_OF_CONFUSION = {
+    measure.__name__: measure
+    for measure in (confusion.precision, confusion.recall, confusion.specificity, confusion.mcc)
+}
+
+
+@HostProgram
+def _with_gradients(matrices: Array, measure: Callable[[Array], Array]) -> tuple[Array, Array]:
+    return jax.vmap(jax.value_and_grad(measure))(matrices)
+
+
+def _of_confusion(
+    name: str, predicted: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: int
+) -> Linearized:
+    """A row's influence is the derivative in its cell. With a matrix of labels, it is the targets' mean."""
+    cells = np.atleast_2d((y.astype(int) * classes + predicted).T)
+    matrices = np.stack([np.bincount(each, weight / weight.sum(), classes**2) for each in cells])
+    found = _with_gradients(matrices.reshape(-1, classes, classes), measure=_OF_CONFUSION[name])
+    values, gradients = (np.asarray(each, float) for each in found)
+    defined = ~np.isnan(values)
+    if not defined.any():
+        return Linearized(np.nan, np.zeros(len(y)))
+    influence = np.take_along_axis(gradients.reshape(len(cells), -1), cells, 1)
+    return Linearized(float(values[defined].mean()), influence[defined].mean(0) / weight.sum())
 
 
 def _f1(name: str, predicted: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: int) -> Linearized:

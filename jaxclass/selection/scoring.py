@@ -50,6 +50,10 @@ METRICS = {
         Metric("f1", metrics.f1, -1, True),
         Metric("micro_f1", metrics.micro_f1, -1, True),
         Metric("macro_f1", metrics.macro_f1, -1, True),
+        Metric("precision", metrics.precision, -1, True),
+        Metric("recall", metrics.recall, -1, True),
+        Metric("specificity", metrics.specificity, -1, True),
+        Metric("mcc", metrics.mcc, -1, True),
     )
 }
 

@@ -58,8 +58,8 @@ _FUNCTIONS = {
     "losses": ("jaxclass.functional.losses", "exponential logistic softmax squared_hinge"),
     "metrics": (
         "jaxclass.functional.metrics",
-        "auc average_precision balanced_error brier error f1 log_loss macro_f1 micro_f1 top5_error "
-        "top_k_error",
+        "auc average_precision balanced_error brier error f1 log_loss macro_f1 mcc micro_f1 precision recall "
+        "specificity top5_error top_k_error",
     ),
     "classics": ("jaxclass.nets.classics", "alexnet googlenet lenet5"),
     "resnets": ("jaxclass.nets.resnets", "resnet18 resnet20 resnet34 resnet50 resnet101 resnet152"),

@@ -61,9 +61,9 @@ def cross_validate(
         groups: A group for each row. No group is ever on both sides of a fold.
         repeats: Deal the folds this many times.
         metric: What to choose by: "error", "log_loss", "brier", "top5_error", "balanced_error",
-            "auc", "average_precision", "f1", "micro_f1", "macro_f1", or a JAX function of
-            `(scores, y, weight)`. It is minimized unless perfect scores give it a larger value than wrong
-            and random ones; `maximize` and `minimize` say which.
+            "auc", "average_precision", "f1", "micro_f1", "macro_f1", "precision", "recall", "specificity",
+            "mcc", or a JAX function of `(scores, y, weight)`. It is minimized unless perfect scores give it a
+            larger value than wrong and random ones; `maximize` and `minimize` say which.
         pooled: Measure all held-out rows of a repeat together, not fold by fold. By default only
             leave-one-out is pooled, for the metrics that one row cannot give.
         rule: "best" takes the best mean. "one_se" takes the simplest model within one standard error.

@@ -152,3 +152,33 @@ def test_margins_are_calibrated(name, candidate):
     # On new rows, no rescaling improves much on calibrated log-odds.
     rescaled = LogisticRegression().fit(log_odds, y[600:]).predict_proba(log_odds)
     assert log_loss(y[600:], fitted.predict_proba(X[600:])) < log_loss(y[600:], rescaled) + 0.02
+
+
+def test_parquet_gives_what_csv_gives_and_either_model_reads_both(run, capsys):
+    expected = run(CLEAN, "--target", "bought", "--save", "model")
+    FRAME.to_parquet("rows.PARQUET")
+    main(["rows.PARQUET", "--target", "Bought", "--save", "model"])
+    assert capsys.readouterr().out == expected
+    main(["rows.PARQUET", "--load", "model"])
+    assert capsys.readouterr().out == run(CLEAN, "--load", "model")
+    X.to_csv("text.parquet")
+    for arguments, message in [
+        (["rows.PARQUET"], "--target"),
+        (["rows.PARQUET", "--target", "bought", "--sep", ";"], "--sep is for CSV"),
+        (["text.parquet", "--load", "model"], "cannot be read as Parquet"),
+    ]:
+        with pytest.raises(SystemExit):
+            main(arguments)
+        assert message in capsys.readouterr().err
+
+
+def test_a_threshold_is_estimated_saved_and_used(run):
+    printed = run(CLEAN, "--target", "bought", "--threshold", "Recall=0.98", "--save", "model")
+    threshold = jc.load("model").threshold
+    assert f"'yes' is predicted above a posterior of {threshold:.4g}" in printed
+    assert "Honest estimate of recall there" in printed
+    rows = [line.split(",") for line in run(CLEAN, "--load", "model").splitlines()[1:]]
+    assert all((label == "yes") == (float(chance) > threshold) for label, _, chance in rows)
+    assert any(threshold < float(chance) < 0.5 for _, _, chance in rows)
+    assert "such as recall=0.9" in run(CLEAN, "--target", "bought", "--threshold", "recall")
+    assert "two classes" in run(FRAME.dropna().to_csv(index=False), "--target", "colour", "--threshold", "f1")

@@ -21,23 +21,49 @@ def confusion(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np
     return ax
 
 
-def roc(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarray, ax: Any) -> "Axes":
+def _curves(
+    scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarray
+) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
+    """By class: the weight of the false and of the true positives, as the threshold falls from above all."""
     from scipy.special import logsumexp
 
-    numbers = [1] if len(classes) == 2 else np.unique(y).tolist()
-    entries = []
     if len(np.unique(y)) < 2:
-        raise ValueError("a ROC curve needs rows of two or more classes")
-    ax = axes(ax)
-    for number in numbers:
+        raise ValueError("a ROC or precision-recall curve needs rows of two or more classes")
+    curves = {}
+    for number in [1] if len(classes) == 2 else np.unique(y).tolist():
         log_odds = scores[:, number] - np.asarray(logsumexp(np.delete(scores, number, 1).astype(float), 1))
         rank = np.unique(-log_odds, return_inverse=True)[1]
-        sums = (np.cumsum(np.bincount(rank + 1, weight * side)) for side in (y != number, y == number))
+        false, true = (np.cumsum(np.bincount(rank + 1, weight * side)) for side in (y != number, y == number))
+        curves[classes.tolist()[number]] = false, true
+    return curves
+
+
+def roc(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarray, ax: Any) -> "Axes":
+    curves = _curves(scores, y, weight, classes)
+    entries = []
+    ax = axes(ax)
+    for label, sums in curves.items():
         false, true = (each / each[-1] for each in sums)
-        name = f"{literal(classes.tolist()[number])}: AUC {np.trapezoid(true, false):.3f}"
-        entries.append((ax.plot(false, true)[0], name))
+        entries.append((ax.plot(false, true)[0], f"{literal(label)}: AUC {np.trapezoid(true, false):.3f}"))
     ax.plot([0, 1], [0, 1], ":", color="0.6")
     ax.set(xlabel="false positive rate", ylabel="true positive rate")
+    legend(ax, entries if len(entries) <= MOST_IN_LEGEND else [])
+    return ax
+
+
+def precision_recall(
+    scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarray, ax: Any
+) -> "Axes":
+    curves = _curves(scores, y, weight, classes)
+    entries = []
+    ax = axes(ax)
+    for label, (false, true) in curves.items():
+        recall = true / true[-1]
+        precision = true[1:] / (true + false)[1:]
+        (line,) = ax.step(recall, np.concatenate([precision[:1], precision]), where="pre")
+        entries.append((line, f"{literal(label)}: average precision {np.diff(recall) @ precision:.3f}"))
+        ax.axhline(precision[-1], linestyle=":", color=line.get_color(), alpha=0.6)
+    ax.set(xlabel="recall", ylabel="precision", ylim=(0, 1.02))
     legend(ax, entries if len(entries) <= MOST_IN_LEGEND else [])
     return ax
 
