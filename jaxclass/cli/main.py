@@ -27,7 +27,7 @@ from jaxclass.results.confidence import posteriors
 from jaxclass.results.cross_validation import CrossValidation
 from jaxclass.results.loading import load
 from jaxclass.selection.scoring import METRICS
-from jaxclass.selection.thresholds import MEASURES, RATES, about_cut
+from jaxclass.selection.thresholds import MEASURES, RATES
 from jaxclass.storage.archive import replacing
 from jaxclass.studies.cross_validate import cross_validate
 
@@ -152,7 +152,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if stray := [name for name in given if name in (_FOR_TRAINING if options.load else ("output",))]:
         parser.error(f"--{stray[0]} {'does not go with' if options.load else 'needs'} --load")
     for_csv = [name for name in given if name in _FOR_CSV]
-    if for_csv and parquet.is_parquet(options.file):
+    if options.file and for_csv and parquet.is_parquet(options.file):
         parser.error(f"--{for_csv[0].replace('_', '-')} is for CSV, and {options.file} is Parquet")
     try:
         for path in filter(None, (options.save, options.output)):
@@ -241,7 +241,7 @@ def _predict(options: argparse.Namespace) -> None:
     else:
         X = files.new_rows(options, fitted._features)
     scores = fitted._class_scores(X)
-    predicted = fitted.classes[about_cut(scores, fitted._cut).argmax(1)]
+    predicted = fitted.classes[fitted._deciding(scores).argmax(1)]
     table = pandas.DataFrame(posteriors(scores), columns=[f"p({label})" for label in fitted.classes.tolist()])
     table.insert(0, "prediction", [_as_text(label) for label in predicted.tolist()])
     if options.output is None:

@@ -124,6 +124,10 @@ class Classifier:
         warn(remarks)
         return self._scores_of_values(values)
 
+    def _deciding(self, scores: np.ndarray) -> np.ndarray:
+        """Scores whose most probable class is the one to predict."""
+        return scores if self._cut is None else about_cut(scores, self._cut)
+
     def _scores_of_values(self, values: Any) -> np.ndarray:
         n = values.shape[0]
         if is_scipy(values):
@@ -182,7 +186,7 @@ class Classifier:
         if abstain_below is not None and number("abstain_below", abstain_below) > 1:
             raise ValueError(f"abstain_below is a confidence, from 0 to 1, but is {abstain_below!r}")
         scores = self._class_scores(X)
-        deciding = about_cut(scores, self._cut)
+        deciding = self._deciding(scores)
         if cost is None:
             labels = self.classes[deciding.argmax(-1)]
         else:
@@ -194,7 +198,7 @@ class Classifier:
 
     def confidence(self, X: UserRows) -> np.ndarray:
         """The gap between each row's two largest posteriors. With a `threshold`, it is 0 at that."""
-        return confidence.gaps(about_cut(self._class_scores(X), self._cut))
+        return confidence.gaps(self._deciding(self._class_scores(X)))
 
     def _labelled(
         self, X: UserRows, y: UserColumn, weights: UserColumn
@@ -233,9 +237,7 @@ class Classifier:
 
     def _as_measured(self, metric: Metric, scores: np.ndarray) -> np.ndarray:
         """A threshold changes the predicted classes, and no posterior."""
-        return (
-            about_cut(scores, self._cut) if self._cut is not None and reads_only_classes(metric) else scores
-        )
+        return self._deciding(scores) if self._cut is not None and reads_only_classes(metric) else scores
 
     def _require_one_label(self, name: str) -> None:
         if self.targets is not None:
@@ -245,7 +247,7 @@ class Classifier:
         """For each value of `abstain_below`: the share of these rows that get an answer, and their error."""
         self._require_one_label("error_coverage")
         scores, y, weight, _ = self._labelled(X, y, weights)
-        return confidence.error_coverage(about_cut(scores, self._cut), y, weight)
+        return confidence.error_coverage(self._deciding(scores), y, weight)
 
     def conformal(self, X: UserRows, y: UserColumn, level: float = 0.9) -> Conformal:
         """Prediction sets, calibrated on rows that took no part in fitting or choosing."""
@@ -272,8 +274,8 @@ class Classifier:
         self, X: UserRows, y: UserColumn, weights: UserColumn = None, *, ax: Any = None
     ) -> "Axes":
         """The weight of these rows for each true and predicted class."""
-        scores, *rows = self._to_plot("plot_confusion", X, y, weights)
-        return predictions.confusion(about_cut(scores, self._cut), *rows, ax)
+        scores, y, weight, classes = self._to_plot("plot_confusion", X, y, weights)
+        return predictions.confusion(self._deciding(scores), y, weight, classes, ax)
 
     def plot_roc(self, X: UserRows, y: UserColumn, weights: UserColumn = None, *, ax: Any = None) -> "Axes":
         """The ROC curve of the positive class, or of each class against the rest."""
@@ -305,7 +307,7 @@ class Classifier:
         y = known_labels(y, len(points), self.classes, None)
         mesh = boundary.mesh_around(points)
         scores = self._scores_of_values(features.as_in_training(mesh.reshape(-1, 2)))
-        scores = about_cut(scores, self._cut).reshape(*mesh.shape[:2], -1)
+        scores = self._deciding(scores).reshape(*mesh.shape[:2], -1)
         margins = Traits.of(self.model).has_margins and self._cut is None
         return boundary.regions(mesh, scores, points, y, self.classes.tolist(), features.names, margins, ax)
 

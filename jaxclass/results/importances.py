@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from jaxclass.core.data import Matrix, holds_float64, narrowed_scores
 from jaxclass.core.model import Params
 from jaxclass.core.packing import pack, unpack
 from jaxclass.core.rows import Streamed
+from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, is_sparse
 from jaxclass.core.wording import listed
 from jaxclass.engine.levels import at_one_level
@@ -85,9 +86,9 @@ class _Mixer:
 
     def __init__(self, X: Matrix) -> None:
         self._view = X if isinstance(X, Affine) else None
-        base = X if self._view is None else X.base
+        base: Any = X if self._view is None else X.base
         self.is_sparse = is_sparse(X)
-        self._values = unpack(base) if self.is_sparse else np.asarray(base)
+        self._values: Any = unpack(cast(Sparse, base)) if self.is_sparse else np.asarray(base)
         self.width = self._values.nnz // len(X) + 1 if self.is_sparse else X.shape[1]
 
     def __call__(self, rows: np.ndarray, donors: np.ndarray, swapped: np.ndarray, lane: np.ndarray) -> Matrix:

@@ -106,10 +106,8 @@ def log_odds(scores: np.ndarray) -> np.ndarray:
     return np.clip(scores[..., 1].astype(float) - scores[..., 0], -_FARTHEST, _FARTHEST)
 
 
-def about_cut(scores: np.ndarray, cut: float | None) -> np.ndarray:
+def about_cut(scores: np.ndarray, cut: float) -> np.ndarray:
     """Scores whose most probable class is the one that the cut gives."""
-    if cut is None:
-        return scores
     lead = np.clip(log_odds(scores) - cut, -_FARTHEST, _FARTHEST)
     return np.stack([np.zeros_like(lead), lead], -1).astype(scores.dtype)
 
@@ -166,7 +164,7 @@ def _middle_of_ties(cuts: np.ndarray, counts: Counts, first: int) -> float:
     """A draw cannot tell apart the cuts that only rows which it missed lie between."""
     predicted = counts.true_positive + counts.false_positive
     last = np.searchsorted(predicted, predicted[first], "right") - 1
-    return cuts[(first + last) // 2]
+    return float(cuts[(first + last) // 2])
 
 
 def of_counts(metric: Metric, counts: np.ndarray) -> np.ndarray:

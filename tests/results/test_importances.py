@@ -93,5 +93,4 @@ def test_on_adult_the_top_five_are_in_scikit_learns_order():
         theirs = permutation_importance(
             peer.fit(X, y), X_test, y_test, scoring="roc_auc", n_repeats=3, random_state=0
         )
-        print(ours.head(7), pd.Series(theirs.importances_mean, X.columns).sort_values()[::-1][:7])  # DBG
         assert list(ours.index[:5]) == list(X.columns[np.argsort(-theirs.importances_mean)[:5]])
