@@ -154,7 +154,8 @@ class Features:
             return values, remarks + ([] if self.fill is None else about_new_gaps(X, self.schema))
         if any(column.kind != "number" for column in self.schema or ()) and len(X):
             raise ValueError(
-                "the model was trained on a DataFrame with categories or dates, so X must be one"
+                "the model was trained on a DataFrame with categories or dates, so X must be one, "
+                f"or an Arrow Table, but is a {type(X).__name__}"
             )
         if self.columns is not None and column_names(X) is not None:
             if missing := [name for name in self.columns if name not in X.columns]:

@@ -32,7 +32,7 @@ from jaxclass.results.sparsity import mean_nonzero
 from jaxclass.selection.bootstrap import scored
 from jaxclass.selection.choice import Simplicity, choose, margins, simplicity, standard_error
 from jaxclass.selection.scoring import Metric, as_metric, read_criterion
-from jaxclass.selection.thresholds import Threshold, as_threshold, tune
+from jaxclass.selection.thresholds import Goal, Threshold, as_threshold, tune
 from jaxclass.selection.tuned import winners
 
 if TYPE_CHECKING:
@@ -312,6 +312,11 @@ class CrossValidation:
         self._one_winner("estimate")
         require_options(level, resamples, seed)
         cut = self._given(threshold)
+        if cut is not None and cut.goal is not None and self._tuned(cut.goal).cut != cut.cut:
+            raise ValueError(
+                "this threshold was tuned for another result, so its tuning cannot be repeated here; use "
+                "this one's .threshold(...), or pass float(threshold) if other rows chose it"
+            )
         out_of_fold = self._out_of_fold(resamples, seed)
         slack, simple = self._preferences(out_of_fold)
         return out_of_fold.estimate(self._metric(metric), self._metric(), slack, simple, level, cut)
@@ -342,7 +347,9 @@ class CrossValidation:
         """
         self._require_two_classes()
         rates = {"recall": recall, "precision": precision, "specificity": specificity}
-        goal = read_goal(metric, cost, rates, self.classes)
+        return self._tuned(read_goal(metric, cost, rates, self.classes))
+
+    def _tuned(self, goal: Goal) -> Threshold:
         levelled = ranks_across_folds(self._task.held_out, self.scores.criterion.pooled)
         return tune(goal, *self._held_out("threshold", levelled))
 

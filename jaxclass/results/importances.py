@@ -55,7 +55,7 @@ def features_by_column(features: Features, wanted: Any) -> dict[Any, range]:
                 "name those that you want, in columns=[...]"
             )
         return every
-    wanted = [wanted] if isinstance(wanted, str) else list(wanted)
+    wanted = [wanted] if isinstance(wanted, str | int) else list(wanted)
     if not wanted:
         raise ValueError("columns= names no column")
     unknown = [name for name in wanted if name not in every]

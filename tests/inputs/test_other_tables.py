@@ -64,3 +64,12 @@ def test_their_mistakes_are_named_as_those_in_pandas_are():
         jc.fit(MODEL, FRAME, Y).predict(ARROW.drop_columns("day"))
     with pytest.raises(ValueError, match="'tags' must hold one plain value"):
         jc.fit(MODEL, POLARS.with_columns(tags=pl.concat_list("size", "size")), Y)
+
+
+def test_a_duration_is_in_days_and_is_no_row_number():
+    days = np.arange(90) % 24
+    expected = jc.fit(MODEL, FRAME.assign(waited=days), Y).predict_proba(FRAME.assign(waited=days))
+    frame = FRAME.assign(waited=days.astype("timedelta64[D]"))
+    np.testing.assert_allclose(
+        jc.fit(MODEL, frame, Y).predict_proba(pl.from_pandas(frame)), expected, atol=1e-6
+    )

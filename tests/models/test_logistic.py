@@ -96,3 +96,12 @@ def test_images_are_flattened():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         jc.logistic(**settings)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_w_and_b_give_the_scores_beside_a_column_of_unix_times(classes):
+    X, y = blobs(classes=classes)
+    X[:, 0] = 30 * X[:, 0] + 1.7e9
+    fitted = jc.fit(jc.logistic(0.01), X, y)
+    h = X @ np.asarray(fitted.params.w, float) - fitted.params.b
+    np.testing.assert_allclose(h, fitted.scores(X)[:, 1] if classes == 2 else fitted.scores(X), atol=1e-4)

@@ -130,6 +130,10 @@ def test_the_precision_recall_curve_is_scikit_learns(cv):
         (lambda cv: cv.refit(threshold="f1"), "from 0 to 1"),
         (lambda cv: cv.refit(threshold=np.nan), "from 0 to 1"),
         (lambda _: jc.cross_validate(jc.logistic(), *blobs(classes=3)).threshold(), "two classes"),
+        (
+            lambda cv: cv.estimate(threshold=jc.cross_validate(jc.logistic(9.0), X, Y).threshold()),
+            "another result",
+        ),
         (lambda _: tune(Goal("precision", 0.9), np.eye(2), np.array([1, 0]), np.ones(2)), "the most is 0.5"),
     ],
 )

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxclass.core.checks import number
+from jaxclass.core.checks import is_concrete, number
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.fitting import ABSENT_LOG_ODDS
 from jaxclass.core.model import Info
@@ -55,10 +56,13 @@ class Hyperplanes:
     present: Bool[Array, " classes"]
 
     @property
-    def b(self) -> Float[Array, "*classes"]:
-        if self.w.ndim == self.origin.ndim:
-            return self.bias + (self.origin * self.w).sum(-1)
-        return self.bias + (self.origin[..., None] * self.w).sum(-2)
+    def b(self) -> Float[Array | np.ndarray, "*classes"]:
+        """Outside `jit` it is in float64, as beside a column of Unix times it needs all those digits."""
+        parts: Any = self.w, self.bias, self.origin
+        w, bias, origin = (np.asarray(part, float) for part in parts) if is_concrete(parts) else parts
+        if w.ndim == origin.ndim:
+            return bias + (origin * w).sum(-1)
+        return bias + (origin[..., None] * w).sum(-2)
 
     def linear_form(self) -> LinearForm:
         return LinearForm(self.w, self.bias, self.origin)
