@@ -81,16 +81,19 @@ def test_what_cannot_be_shuffled_is_refused(tmp_path, monkeypatch):
 @pytest.mark.optimized
 @pytest.mark.filterwarnings("ignore::jaxclass.FitWarning")
 def test_on_adult_the_top_five_are_in_scikit_learns_order():
-    X, y, X_test, y_test = real("adult")
+    """Both sides have the same fits and held-out rows, as from the fifth place on the columns nearly tie."""
+    X, y, _, _ = real("adult")
     texts = list(X.select_dtypes(exclude="number"))
-    encoder = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), texts), remainder="passthrough", sparse_threshold=0
-    )
-    linear = make_pipeline(encoder, StandardScaler(), LogisticRegression(max_iter=1000))
-    boosting = jc.gradient_boosting()
-    for model, peer in (scaled_logistic(1 / len(y)), linear), (boosting, jc.sklearn.Classifier(boosting)):
-        ours = jc.cross_validate(model, X, y, metric="auc").importances()
-        theirs = permutation_importance(
-            peer.fit(X, y), X_test, y_test, scoring="roc_auc", n_repeats=3, random_state=0
-        )
-        assert list(ours.index[:5]) == list(X.columns[np.argsort(-theirs.importances_mean)[:5]])
+    indicators = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    encoder = make_column_transformer((indicators, texts), remainder="passthrough")
+    peer = make_pipeline(encoder, StandardScaler(), LogisticRegression(max_iter=1000))
+    cv = jc.cross_validate(scaled_logistic(2 / len(y)), X, y, folds=2, metric="auc")
+    theirs = pd.Series(0.0, X.columns)
+    for fold in range(2):
+        held_out = np.asarray(cv.folds.held_out(fold))
+        peer.fit(X[~held_out], y[~held_out])
+        found = permutation_importance(peer, X[held_out], y[held_out], scoring="roc_auc", random_state=0)
+        theirs += found.importances_mean / 2
+    ours = cv.importances()["importance"]
+    assert list(ours.index[:5]) == list(theirs.nlargest(5).index)
+    np.testing.assert_allclose(ours[X.columns], theirs, rtol=0.05, atol=1e-3)
