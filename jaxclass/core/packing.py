@@ -45,11 +45,18 @@ def _room_for(chunks: int, for_training: bool) -> int:
     return Ladder(4 if chunks <= _BLOCK_CHUNKS else 32).above(chunks)
 
 
+def _chunk_width(lengths: np.ndarray) -> int:
+    """Narrow where rows are short, as each is padded to whole chunks."""
+    mean_length = lengths.sum() / max(np.count_nonzero(lengths), 1)
+    if mean_length > 12:
+        return 16
+    return 8 if mean_length > 5 else 4
+
+
 def _chunks(
     matrix: Any, lengths: np.ndarray, renumber: np.ndarray | None, dtype: Any, for_training: bool
 ) -> Chunks:
-    usual = matrix.nnz / max(np.count_nonzero(lengths), 1)
-    width = 8 if not for_training else 16 if usual > 12 else 8 if usual > 5 else 4
+    width = _chunk_width(lengths) if for_training else 8
     counts = -(-lengths // width)
     first = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
     total = _room_for(int(first[-1]), for_training)

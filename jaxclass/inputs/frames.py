@@ -83,8 +83,8 @@ def about_columns(frame: Any, schema: Schema) -> list[str]:
             f"Left out as identifiers, with too many distinct texts: {listed(names)}. To use one, make it "
             "a category; if it marks rows that belong together, pass it as groups."
         )
-    whole = [name for name, dtype in frame.dtypes.items() if dtype.kind in "iu"]
-    counters = frame[whole if len(frame) >= _LEAST_ROWS else []].dropna(axis=1)
+    integers = [name for name, dtype in frame.dtypes.items() if dtype.kind in "iu"]
+    counters = frame[integers if len(frame) >= _LEAST_ROWS else []].dropna(axis=1)
     dense = counters.columns[(counters.max() / 1.0 - counters.min()).between(len(frame) - 1, 2 * len(frame))]
     if names := [repr(name) for name in dense if frame[name].is_unique]:
         remarks.append(

@@ -11,6 +11,7 @@ from jaxclass.solvers.preconditioner import (
     Preconditioner,
     for_each_output,
     for_lanes,
+    in_every_output,
     moments,
     sampled_rows,
     sampled_weights,
@@ -62,9 +63,8 @@ def audit(built: Preconditioner, lanes: Batch, now: Float[Array, "lanes outputs 
         in_all = _STALE * weight.sum(-1) < built.total[output, :, 0]
         return Audit(fitted, ~(on_an_axis | in_all | _has_faded(axes, weight, penalty)))
 
-    return jax.tree.map(
-        lambda passed: jnp.all(passed.T | ~free, -1), for_each_output(for_output, free.shape[1])
-    )
+    by_output = for_each_output(for_output, free.shape[1])
+    return Audit(fitted=in_every_output(by_output.fitted, free), lasts=in_every_output(by_output.lasts, free))
 
 
 def _has_faded(axes: _Axes, weight: Float[Array, "lanes m"], penalty: Array) -> Bool[Array, " lanes"]:

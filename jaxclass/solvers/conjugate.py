@@ -110,7 +110,7 @@ def _round(loss: ModelLoss, lanes: Batch, at_zero: Array, state: _Rounds) -> _Ro
         trusted = jnp.ones_like(active)
         taking_part = active
     else:
-        trusted = leader | jnp.all(built.trusted.T | ~problem.free, -1)
+        trusted = leader | preconditioner.in_every_output(built.trusted, problem.free)
         taking_part = active & (trusted | ~led)
     allowed = jnp.minimum(
         jnp.maximum(before.iterations, _FIRST_ROUND * (3 if built.whitener is None else 1)),
@@ -141,7 +141,8 @@ def _round(loss: ModelLoss, lanes: Batch, at_zero: Array, state: _Rounds) -> _Ro
     if built.trusted is not None:
         trusted &= leader | found.fitted
     trusted |= proven
-    confirmed = proven | (found.lasts & (problem.l2 == 0) if needs_gap else found.lasts)
+    audit_suffices = problem.l2 == 0 if needs_gap else True
+    confirmed = proven | (found.lasts & audit_suffices)
     settled = end.close & trusted & confirmed
     converged = settled & (proven | (resolved & found.fitted)) & ~vanished
     refuted += end.close & trusted & ~confirmed

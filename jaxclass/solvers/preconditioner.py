@@ -72,7 +72,7 @@ class Preconditioner(NamedTuple):
         """Whether the precision in use can see the lane's curvature in every direction."""
         if self.origin is None:
             return jnp.ones_like(free[:, 0])
-        return jnp.all(self.origin.resolved.T | ~free, -1)
+        return in_every_output(self.origin.resolved, free)
 
     def magnitude(self, penalty: Float[Array, "lanes 1 d+1"]) -> Float[Array, "lanes outputs d"]:
         """Each feature's root mean square, over the rows that have curvature."""
@@ -161,6 +161,13 @@ def _is_resolved(whitener: Array, noise: Array, diagonal: Array, penalty: Array)
     invented = _jitter(whitener) + noise / diagonal
     invented = jnp.where(invented * diagonal > _MOST_SAFETY * penalty, invented, 0)
     return for_lanes(invented, whitener.mT**2).max(-1) < 0.5
+
+
+def in_every_output(
+    holds: Bool[Array, "outputs lanes"], free: Bool[Array, "lanes outputs"]
+) -> Bool[Array, " lanes"]:
+    """Outputs that are not free do not count."""
+    return jnp.all(holds.T | ~free, -1)
 
 
 def for_each_output(function: Callable[[Any], T], outputs: int) -> T:
