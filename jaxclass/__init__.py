@@ -16,12 +16,14 @@ from jaxclass.core.views import as_array
 from jaxclass.datasets.image_files import read_image, read_images
 from jaxclass.datasets.readers import read_cifar, read_idx, read_libsvm
 from jaxclass.engine.grid import Grid, candidates, grid
+from jaxclass.features.columns import columns, one_hot
 from jaxclass.features.fixed_maps import feature_map, polynomial
 from jaxclass.features.impute import impute
 from jaxclass.features.kernel_maps import fourier, nystroem
 from jaxclass.features.pca import pca
 from jaxclass.features.select_best import select_best
 from jaxclass.features.standardize import standardize
+from jaxclass.features.target_encode import target_encode
 from jaxclass.features.tfidf import tfidf
 from jaxclass.functional import (
     decisions,
@@ -99,6 +101,7 @@ __all__ = [
     "calibrated",
     "candidates",
     "chain",
+    "columns",
     "cross_validate",
     "cv_loss",
     "data",
@@ -135,6 +138,7 @@ __all__ = [
     "nets",
     "nystroem",
     "objectives",
+    "one_hot",
     "one_vs_rest",
     "path",
     "pca",
@@ -154,6 +158,7 @@ __all__ = [
     "standardize",
     "static",
     "svm",
+    "target_encode",
     "testing",
     "tfidf",
     "time_folds",

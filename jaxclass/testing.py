@@ -13,6 +13,7 @@ from jaxclass.core.chain import steps_of
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.fitting import fit_checked
 from jaxclass.core.folds import kfold
+from jaxclass.core.joined import Joined
 from jaxclass.core.model import (
     Info,
     Model,
@@ -24,6 +25,7 @@ from jaxclass.core.model import (
 )
 from jaxclass.core.packing import pack, unpack
 from jaxclass.core.params import HasLinearForm, LinearMap
+from jaxclass.core.sparse import Sparse
 from jaxclass.core.stages import Stages
 from jaxclass.core.views import Affine, as_array, is_sparse
 from jaxclass.engine.cache import HostProgram
@@ -32,6 +34,9 @@ from jaxclass.engine.padding import Padding, with_columns
 from jaxclass.engine.resources import Resources
 from jaxclass.engine.running import Outcome, Tiles
 from jaxclass.engine.task import Task
+from jaxclass.features.columns import Columns, OneHot, columns, first_step
+from jaxclass.features.target_encode import TargetEncode
+from jaxclass.features.tfidf import WORDS, Tfidf
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.features import Features
 from jaxclass.inputs.labels import UserColumn
@@ -68,6 +73,8 @@ def check_model(model: Model, X: UserRows = None, y: UserColumn = None) -> None:
         model,
     )
     X = np.asarray(X) if isinstance(X, np.memmap) else X
+    if X is None and isinstance(model, TargetEncode | OneHot):
+        model = columns({0: model})
     for task in _examples(model) if X is None else [_task(model, X, y)]:
         if task.targets is not None:
             raise ValueError("check_model needs one label a row; check the two-class model itself")
@@ -94,14 +101,22 @@ def _examples(model: Model) -> Iterator[Task[Features]]:
     for classes in (2, 3):
         y = np.arange(90) % classes
         X = (random.normal(size=(90, 5)) + 0.7 * random.normal(size=(classes, 5))[y]) * [1, 2, 0.5, 1, 3] + 1
-        task = _task(model, X, y)
+        task = _task(model, _as_read_by(first_step(model), X), y)
         try:
-            jax.eval_shape(model.fit, task.data, _key())
+            jax.eval_shape(task.rewritten(model).fit, task.data, _key())
         except ValueError:
             if classes == 2:
                 raise
         else:
             yield task
+
+
+def _as_read_by(first: Model, X: np.ndarray) -> UserRows:
+    """Made-up numbers as categories or texts, for a map that may need those."""
+    whole = X.round().astype(int)
+    if isinstance(first, Tfidf) and first.wanted != WORDS:
+        return [" ".join(f"word{value}" for value in row) for row in whole]
+    return np.column_stack([whole[:, 0], X[:, 1:]]) if isinstance(first, Columns) else X
 
 
 def _key() -> Array:
@@ -158,23 +173,27 @@ def _case(model: Model, data: Data) -> _Case:
     )
 
 
+def _wild(X: Matrix, kept: np.ndarray) -> Matrix:
+    """With other and far larger values in the rows that are not kept."""
+    if isinstance(X, Affine):
+        return Affine(_wild(X.base, kept), X.scale, X.shift)
+    if isinstance(X, Joined):
+        return Joined(_wild(X.numbers, kept), tuple(_wild(text, kept) for text in X.texts))
+    if isinstance(X, Sparse):
+        row = np.arange(len(kept))
+        moved = unpack(X)[np.where(kept, row, row[::-1])]
+        return pack(moved.multiply(np.where(kept, 1, 1e6)[:, None]).tocsr(), X.dtype, True)
+    factor = 1e6 if X.dtype.itemsize > 2 else 3
+    return jnp.where(kept.reshape(-1, *[1] * (X.ndim - 1)), X, factor * (X[::-1] + 1))
+
+
 def _check_weights(case: _Case) -> None:
     data = case.data
     n = len(case.data.y)
     kept = np.asarray(kfold(data, _FOLDS).training(0))
     masked = case.weighted(kept)
     clean = case.output(masked)
-    base = data.X.base if isinstance(data.X, Affine) else data.X
-    if is_sparse(data.X):
-        source = np.where(kept, np.arange(n), np.arange(n)[::-1])
-        wild = pack(unpack(base)[source].multiply(np.where(kept, 1, 1e6)[:, None]).tocsr(), base.dtype, True)
-    else:
-        wild = jnp.where(
-            kept.reshape(-1, *[1] * (base.ndim - 1)),
-            base,
-            (1e6 if base.dtype.itemsize > 2 else 3) * (base[::-1] + 1),
-        )
-    wild = Affine(wild, data.X.scale, data.X.shift) if isinstance(data.X, Affine) else wild
+    wild = _wild(data.X, kept)
     corrupt = masked.replace(X=wild, y=jnp.where(kept, data.y, (data.y + 1) % data.n_classes))
     case.require_same(case.output(corrupt), clean, "a row of weight 0 does not exist")
 

@@ -213,3 +213,18 @@ def messy(n=90, seed=0):
         "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(300, size=n), "D"),
     }
     return pd.DataFrame(columns), pd.Series(y, name="bought")
+
+
+def reviews(n=240, seed=0):
+    """A table of prose, a number with gaps, three kinds and many shops; all but the kinds tell the label."""
+    random = np.random.default_rng(seed)
+    y = random.permutation(np.arange(n) % 2)
+    vocabulary = np.array([f"{stem}{k}" for stem in ("good", "bad", "thing", "other") for k in range(10)])
+    rates = np.repeat([[1, 2, 2, 2], [2, 1, 2, 2]], 10, axis=1) / 70
+    columns = {
+        "body": [" ".join(random.choice(vocabulary, random.integers(4, 15), p=rates[c])) for c in y],
+        "price": np.where(np.arange(n) % 9 == 4, np.nan, random.normal(100 + 10 * y, 20)),
+        "kind": random.choice(["book", "film", "game"], n),
+        "shop": [f"s{each}" for each in 2 * random.integers(70, size=n) + (y ^ (random.random(n) < 0.2))],
+    }
+    return pd.DataFrame(columns), y

@@ -69,7 +69,7 @@ def training_table(options: argparse.Namespace) -> Training:
 def new_rows(options: argparse.Namespace, features: Features) -> pandas.DataFrame:
     """The columns that a model was trained on, each read as the kind that it had there."""
     schema = features.schema or [Column(name, "number", gaps=False) for name in features.columns or ()]
-    needed = [each for each in schema if each.kind != "identifier"]
+    needed = list({each.name: each for each in reversed(schema) if each.is_used}.values())[::-1]
     wanted = [] if options.no_header else [str(each.name) for each in needed]
     cells = read_cells(options, wanted, least_width=len(needed) or features.shape[0])
     texts = cells.texts
@@ -79,12 +79,12 @@ def new_rows(options: argparse.Namespace, features: Features) -> pandas.DataFram
         names = [name for name in texts if not is_unnamed(name) or any(texts[name])]
         needed = [Column(name, "number", gaps=False) for name in names]
     elif options.no_header:
-        texts = _named_by_position(texts, [str(each.name) for each in schema])
+        texts = _named_by_position(texts, list(dict.fromkeys(str(each.name) for each in schema)))
 
     used = {}
     for each in needed:
         series = pandas.Series(texts[column(texts, str(each.name))])
-        if each.kind == "category":
+        if each.kind in ("category", "code"):
             used[each.name] = _categories(series, each, options)
         else:
             used[each.name] = series.mask(_is_missing(series, options))
@@ -123,7 +123,8 @@ def _in_letter_case_of(trained: Column, texts: pandas.Series) -> pandas.Series:
     by_folded = {category.casefold(): category for category in trained.categories}
     if len(by_folded) < len(trained.categories):  # Letter case tells these categories apart.
         return texts
-    new = [text for text in texts.dropna().unique() if composed(text) not in trained.categories]
+    known = set(trained.categories)
+    new = [text for text in texts.dropna().unique() if composed(text) not in known]
     matched = {text: by_folded[folded(text)] for text in new if folded(text) in by_folded}
     pairs = listed(f"{text!r} as {category!r}" for text, category in matched.items())
     warn([f"Column {trained.name!r} differs from training in letter case; taking {pairs}."] if pairs else [])

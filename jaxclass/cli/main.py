@@ -19,6 +19,7 @@ from jaxclass.cli.defaults import NAMES, default_grid
 from jaxclass.cli.demo import demo
 from jaxclass.cli.labels import positive_label
 from jaxclass.core.checks import FitWarning
+from jaxclass.core.joined import Joined
 from jaxclass.inputs.arrays import is_scipy
 from jaxclass.inputs.columns import UnreadCell, as_numbers
 from jaxclass.inputs.task import read_table
@@ -194,7 +195,7 @@ def _choose(options: argparse.Namespace) -> None:
         X, y, groups = files.libsvm(options.file)
     # Standardizing would blow up the rare features of a truly sparse X.
     scaled = not is_scipy(X) or X.nnz > np.prod(X.shape) / 4
-    variance = read_table(X, None).values.shape[1] if scaled else X.power(2).sum() / X.shape[0] or 1
+    variance = _scaled_features(X) if scaled else X.power(2).sum() / X.shape[0] or 1
     grids = [default_grid(name, variance, scaled) for name in dict.fromkeys(options.model or ["logistic"])]
     positive = positive_label(y, options.positive)
     classes = pandas.Series(y).nunique()
@@ -216,6 +217,12 @@ def _choose(options: argparse.Namespace) -> None:
     if options.save:
         cv.refit(threshold=threshold).save(options.save)
         print(f"Saved {options.save}")
+
+
+def _scaled_features(X: Any) -> int:
+    """How many have a variance of 1 once they are standardized. A whole text counts as one."""
+    values = read_table(X, None).values
+    return values.numbers.shape[1] + len(values.texts) if isinstance(values, Joined) else values.shape[1]
 
 
 def _print_threshold(cv: CrossValidation, threshold: float) -> None:

@@ -46,5 +46,5 @@ def new_rows(path: str, features: Features) -> pandas.DataFrame:
     frame = _read(path)
     names = features.columns
     if features.schema is not None:
-        names = [each.name for each in features.schema if each.kind != "identifier"]
+        names = [each.name for each in features.schema if each.is_used]
     return frame if names is None else pandas.DataFrame({name: frame[_column(frame, name)] for name in names})

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxclass.core.data import Data, Matrix
-from jaxclass.core.fitting import fit_checked, sparing_vmap
+from jaxclass.core.fitting import fit_checked, sparing_vmap, training_features
 from jaxclass.core.model import Info, Model, Params, Traits, model, require_model
 from jaxclass.core.views import Affine, as_view
 
@@ -34,6 +34,7 @@ class Chain:
             only_applies=True,
             padded_rows=True,
             padded_columns=True,
+            cross_fitted=self._cross_fitted if any(step.cross_fitted for step in each) else None,
             anchor=each[-1].anchor and functools.partial(self._anchor, each[-1].anchor),
             leave_one_out=each[-1].leave_one_out
             and functools.partial(self._left_out, each[-1].leave_one_out),
@@ -44,7 +45,7 @@ class Chain:
         infos = []
         for index, step in enumerate(self.steps):
             if index:
-                data = data.replace(X=self.steps[index - 1].apply(params[-1], data.X))
+                data = self._after(index - 1, params[-1], data, key)
             guess = None if start is None else start[index]
             fitted, info = fit_checked(step, data, jax.random.fold_in(key, index), guess)
             params.append(fitted)
@@ -62,13 +63,24 @@ class Chain:
             X = step.apply(fitted, X)
         return X
 
+    def _after(self, index: int, fitted: Params, data: Data, key: Array) -> Data:
+        """The data on which the step after this one trains."""
+        own_key = jax.random.fold_in(key, index)
+        return data.replace(X=training_features(self.steps[index], fitted, data, own_key))
+
+    def _cross_fitted(self, params: tuple[Params, ...], data: Data, key: Array) -> Matrix:
+        for index, fitted in enumerate(params):
+            data = self._after(index, fitted, data, key)
+        return data.X
+
     def _fit_maps(self, data: Data) -> tuple[tuple[Params, ...], Data]:
         """The parameters of all steps but the last, and the data that the last would be given."""
         if len(self.steps) == 1:
             return (), data
         maps = Chain(self.steps[:-1])
-        params, _ = maps.fit(data, jax.random.key(0))
-        return params, data.replace(X=maps.apply(params, data.X))
+        key = jax.random.key(0)
+        params, _ = maps.fit(data, key)
+        return params, data.replace(X=training_features(maps, params, data, key))
 
     def _anchor(self, of_last: Callable[[Data, int], Any], data: Data, most: int) -> Params:
         data = data.replace(X=as_view(data.X))
@@ -91,10 +103,23 @@ class Chain:
         return (*maps, params), info, scores
 
     def _maps_read_labels(self, data: Data) -> bool:
-        """Whether their parameters would be batched, if only the labels were."""
-        twice = sparing_vmap(lambda y: self._fit_maps(data.replace(y=y))[0], 2)
-        both = jax.eval_shape(twice, jnp.stack([data.y, data.y]))
-        return any(len(leaf) == 2 for leaf in jax.tree.leaves(both))
+        key = jax.random.key(0)
+        for step in self.steps[:-1]:
+            if _reads_labels(step, data):
+                return True
+            params, _ = fit_checked(step, data, key)
+            data = data.replace(X=training_features(step, params, data, key))
+        return False
+
+
+def _reads_labels(step: Model, data: Data) -> bool:
+    """Whether its parameters would be batched, if only the labels were."""
+    traits = Traits.of(step)
+    if traits.cross_fitted and traits.keeps_columns:  # It picks no column, and hides each row's own label.
+        return False
+    twice = sparing_vmap(lambda y: fit_checked(step, data.replace(y=y), jax.random.key(0))[0], 2)
+    both = jax.eval_shape(twice, jnp.stack([data.y, data.y]))
+    return any(len(leaf) == 2 for leaf in jax.tree.leaves(both))
 
 
 def steps_of(whole: Model, params: Params = None) -> list[tuple[Model, Params]]:

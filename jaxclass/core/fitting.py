@@ -30,6 +30,12 @@ def fit_checked(model: Model, data: Data, key: Array, start: Params = None) -> t
     return result
 
 
+def training_features(step: Model, params: Params, data: Data, key: Array) -> Matrix:
+    """What a feature map that was fitted to `data` with this key passes on for training."""
+    cross_fitted = Traits.of(step).cross_fitted
+    return step.apply(params, data.X) if cross_fitted is None else cross_fitted(params, data, key)
+
+
 def floor_absent(
     scores: Float[Array, "*n classes"], present: Bool[Array, " classes"]
 ) -> Float[Array, "*n classes"]:

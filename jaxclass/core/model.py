@@ -81,18 +81,20 @@ class Tiling(NamedTuple):
     """What a model wishes of its tiles. `max_lanes` and the memory at hand overrule it.
 
     Attributes:
-        lanes: How many fits to run together. A tile has at least one for each fold, and takes a run of
-            stages whole.
+        lanes: How many fits to run together, or 0 for the usual number. A tile has at least one for each
+            fold, and takes a run of stages whole.
         shared_bytes: Memory that a path needs once, however few its lanes, as for a Gram matrix.
         whole_fits: Folds share no work, so a tile takes candidates first, and may have a single fit.
         walks_paths: A CPU kernel takes a tile's lanes down their paths itself. The tile gets no `start`, and
             all its paths have the one `shared_bytes`, which XLA does not count.
+        fold_by_fold: Each fold makes a matrix of its own, so a tile takes the candidates of one fold.
     """
 
     lanes: int
     shared_bytes: int = 0
     whole_fits: bool = False
     walks_paths: bool = False
+    fold_by_fold: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,6 +131,8 @@ class Traits:
             scores from a fit without it.
         with_categories: A function of how many neighbouring features each column of a DataFrame became:
             1 for a number, or else the indicators of its categories. It gives the model that knows so.
+        cross_fitted: For a feature map that reads the labels: a function of its parameters, the Data and the
+            key. It gives the features on which the next step trains, where no row has seen its own label.
         digest: A function that gives a hash of all that its static fields make it compute, or None. Though
             they hold the user's functions, its programs are then found on disk with no tracing.
     """
@@ -156,6 +160,7 @@ class Traits:
     anchor: Callable[[Data, int], Any] | None = None
     leave_one_out: Callable[[Data], tuple[Params, Info, Array]] | None = None
     with_categories: Callable[[tuple[int, ...]], Model] | None = None
+    cross_fitted: Callable[[Params, Data, Array], Matrix] | None = None
     digest: Callable[[], str | None] | None = None
 
     def tiles_for(self, data: Data) -> Tiling | None:
@@ -221,7 +226,14 @@ def _joint_tiling(tilings: list[Callable[[Data], Any]], data: Data) -> Tiling | 
     shared_bytes = sum(wish.shared_bytes for wish in wishes)
     whole = [wish.lanes for wish in wishes if wish.whole_fits]
     walks_paths = not whole and any(wish.walks_paths for wish in wishes)
-    return Tiling(min(whole, default=wishes[0].lanes), shared_bytes, bool(whole), walks_paths)
+    outermost = next((wish.lanes for wish in wishes if wish.lanes), 0)
+    return Tiling(
+        lanes=min(whole, default=outermost),
+        shared_bytes=shared_bytes,
+        whole_fits=bool(whole),
+        walks_paths=walks_paths,
+        fold_by_fold=any(wish.fold_by_fold for wish in wishes),
+    )
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxclass.core.joined import Compressed, Joined
 from jaxclass.core.params import Ladder
 from jaxclass.core.sparse import Chunks, Sparse
 
@@ -83,10 +84,12 @@ def _chunks(
     return Chunks(index, value, *jax.device_put((row, first)))
 
 
-def unpack(X: Sparse) -> Any:
+def unpack(X: Compressed) -> Any:
     """The SciPy CSR matrix that X stands for."""
-    from scipy.sparse import coo_array
+    from scipy.sparse import coo_array, hstack
 
+    if isinstance(X, Joined):
+        return hstack([coo_array(np.asarray(X.numbers)), *map(unpack, X.texts)], "csr")
     index, value, row = map(np.asarray, X.by_row[:3])
     real = value != 0
     entries = value[real]

@@ -39,6 +39,13 @@ class LinearMap(Protocol):
 
 
 @runtime_checkable
+class NamesFeatures(Protocol):
+    def names_after(self, names: list[Any]) -> list[Any]:
+        """Those of a feature map's output, from those of its input."""
+        ...
+
+
+@runtime_checkable
 class HasImportances(Protocol):
     def importances(self, model: Model) -> np.ndarray:
         """A number for each feature, none negative. `model` is the one that was fitted."""

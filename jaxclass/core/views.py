@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclass.core.data import Matrix
-from jaxclass.core.sparse import Sparse
+from jaxclass.core.joined import Compressed, Joined
 
 ROWS = "rows"  # The axis of a mesh of devices among which the rows of X are divided.
 _BLOCK_ENTRIES = 2**12  # Each lane centres this much of X at a time,
@@ -23,7 +23,9 @@ _MATMUL = inspect.unwrap(jax.Array.__matmul__).__code__
 def multiply(left: Any, right: Any) -> Array:
     """`left @ right` in full precision, which accelerators do not give by default. Either may be lazy."""
     with jax.default_matmul_precision("highest"):
-        return right.__rmatmul__(left) if isinstance(right, Sparse | Affine) else left @ jnp.asarray(right)
+        return (
+            right.__rmatmul__(left) if isinstance(right, Compressed | Affine) else left @ jnp.asarray(right)
+        )
 
 
 def _on_the_array(name: str) -> Callable[..., Any]:
@@ -39,7 +41,7 @@ class Affine:
     Anything else builds the array.
     """
 
-    base: Any  # An array, or Sparse.
+    base: Any  # An array, Sparse or Joined.
     scale: Float[Array, " d"]
     shift: Float[Array, " d"]
 
@@ -134,16 +136,21 @@ def as_array(X: Matrix) -> Array:
     """The values of an array or of a lazy view, as a JAX array."""
     if isinstance(X, Affine):
         return as_array(X.base) * X.scale + X.shift
-    return X.dense() if isinstance(X, Sparse) else jnp.asarray(X)
+    return X.dense() if isinstance(X, Compressed) else jnp.asarray(X)
 
 
-def squares(X: Array | Sparse) -> Array | Sparse:
+def squares(X: Array | Compressed) -> Array | Compressed:
     """The square of each entry."""
-    return X.map(jnp.square) if isinstance(X, Sparse) else X**2
+    return X.map(jnp.square) if isinstance(X, Compressed) else X**2
 
 
 def is_sparse(X: Matrix) -> bool:
-    return isinstance(X, Affine) and isinstance(X.base, Sparse)
+    """Whether it is sparse in whole or in part."""
+    return isinstance(X, Affine) and isinstance(X.base, Compressed)
+
+
+def is_joined(X: Matrix) -> bool:
+    return isinstance(X, Affine) and isinstance(X.base, Joined)
 
 
 def is_divided(X: Matrix) -> bool:
@@ -159,6 +166,28 @@ def as_view(X: Matrix) -> Affine:
     X = jnp.asarray(X)
     base = X.reshape(len(X), -1).astype(jnp.promote_types(X.dtype, jnp.float32))
     return Affine(base, jnp.ones(base.shape[1], base.dtype), jnp.zeros(base.shape[1], base.dtype))
+
+
+def parts_of(X: Affine) -> list[Affine]:
+    """The numbers of a Joined X, and then each of its texts. Any other X is one part."""
+    if not isinstance(X.base, Joined):
+        return [X]
+    pairs = zip(X.base.parts, X.base.spans, strict=True)
+    return [Affine(part, X.scale[span], X.shift[span]) for part, span in pairs]
+
+
+def side_by_side(matrices: Sequence[Matrix]) -> Affine:
+    """The dense columns of all, and then their sparse ones."""
+    parts = [part for matrix in matrices for part in parts_of(as_view(matrix))]
+    dense = [part for part in parts if not is_sparse(part)]
+    texts = [part for part in parts if is_sparse(part)]
+    filled = [part.base for part in dense if part.shape[1]] or [jnp.zeros((len(parts[0]), 0), parts[0].dtype)]
+    numbers = filled[0] if len(filled) == 1 else jnp.concatenate(filled, axis=1)
+    return Affine(
+        base=Joined(numbers, tuple(text.base for text in texts)) if texts else numbers,
+        scale=jnp.concatenate([part.scale for part in dense + texts]),
+        shift=jnp.concatenate([part.shift for part in dense + texts]),
+    )
 
 
 def sum_over_blocks(
@@ -189,10 +218,13 @@ def _sum_over_blocks(X: Array, share: Array, term: Callable[[Array, Array], Arra
 
 def moments(X: Affine, weight: Float[Array, " n"]) -> tuple[Float[Array, " d"], Float[Array, " d"]]:
     """The mean and variance of each column of `X.base`. A variance that is only rounding error is 0."""
+    if is_joined(X):
+        means, variances = zip(*(moments(part, weight) for part in parts_of(X)), strict=True)
+        return jnp.concatenate(means), jnp.concatenate(variances)
     share = (weight / weight.sum()).astype(X.dtype)
     eps = jnp.finfo(X.dtype).eps
     rough = multiply(share, X.base)
-    if isinstance(X.base, Sparse):
+    if is_sparse(X):
         square = share @ X.base.map(jnp.square)
         return rough, jnp.where(square - rough**2 > 100 * eps * square, square - rough**2, 0)
 
@@ -214,6 +246,6 @@ def total_variance(X: Affine, weight: Float[Array, " n"]) -> Float[Array, ""]:
 
 def squared_lengths(X: Affine) -> Float[Array, " n"]:
     """|x|^2 of each row."""
-    if not isinstance(X.base, Sparse):
+    if not is_sparse(X):
         return jnp.sum((X.base * X.scale + X.shift) ** 2, 1)
     return X.base.map(jnp.square) @ X.scale**2 + X.base @ (2 * X.scale * X.shift) + jnp.sum(X.shift**2)

@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.data import Data, Matrix
-from jaxclass.core.fitting import class_scores, fit_checked, fit_fold, sparing_vmap
+from jaxclass.core.fitting import class_scores, fit_checked, fit_fold, sparing_vmap, training_features
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model, Params, Traits
 from jaxclass.core.views import Affine, as_array
@@ -116,25 +116,25 @@ def anchor_tile(leaves: list[Array], data: Data, *, layout: Layout, shape: Shape
 class SingleFit(NamedTuple):
     params: Params
     info: Info
-    filling: Params  # Those of the imputer, if there is one.
+    encoding: Params  # Those of the encoder, if there is one.
 
 
 @HostProgram
 def fit_all_rows(
-    data: Data, model: Model, imputer: Model | None, seed: Array, present: Array | None
+    data: Data, model: Model, encoder: Model | None, seed: Array, present: Array | None
 ) -> SingleFit:
     """It has failed if it cannot score one of its own rows."""
     key = jax.random.key(seed)
-    filling = None
-    if imputer is not None:
-        filling, _ = imputer.fit(data, key)
-        filled = imputer.apply(filling, data.X)
-        data = data.replace(X=filled if isinstance(data.X, Affine) else as_array(filled))
+    encoding = None
+    if encoder is not None:
+        encoding, _ = encoder.fit(data, key)
+        encoded = training_features(encoder, encoding, data, key)
+        data = data.replace(X=encoded if isinstance(data.X, Affine) else as_array(encoded))
     params, info = fit_checked(model, data, key)
     one_row = data.X[jnp.argmax(data.weight)[None]]
     scores = class_scores(model, params, one_row, data.score_shape, present)
     failed = jnp.logical_or(info.failed, ~jnp.isfinite(scores.max(-1)).all())
-    return SingleFit(params, dataclasses.replace(info, failed=failed), filling)
+    return SingleFit(params, dataclasses.replace(info, failed=failed), encoding)
 
 
 def join(parts: Sequence[np.ndarray], axis: int, size: int, total: int) -> np.ndarray:

@@ -17,6 +17,7 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from jaxclass.core.chain import Chain
 from jaxclass.core.data import holds_float64, narrowed_scores
 from jaxclass.core.model import Info, Model, Params, Traits
 from jaxclass.core.params import trimmed
@@ -107,7 +108,7 @@ class Tiles(FamilyPlan):
         self.programs = programs_that_fit(task, resources, self.family, wish)
         self.shape = self.programs.shape
         self._is_bulky = Traits.of(family.model(family.first)).bulky
-        is_narrow = wish.whole_fits or self.programs.anchor is not None
+        is_narrow = wish.whole_fits or wish.fold_by_fold or self.programs.anchor is not None
         self.workers = self.side_by_side() if is_narrow and self.programs.no_guess is None else 1
 
     @staticmethod
@@ -330,15 +331,16 @@ def precisely(attempt: Callable[[Task], tuple[T, Info]], task: Task) -> tuple[T,
 
 
 def fit_once(
-    task: Task, resources: Resources, model: Model, imputer: Model | None, present: np.ndarray | None
+    task: Task, resources: Resources, model: Model, encoder: Model | None, present: np.ndarray | None
 ) -> SingleFit:
     """Fit all rows."""
     placement = resources.placement.for_one_fit
 
     def attempt(task: Task) -> tuple[SingleFit, Info]:
-        padding = task.padding(placement, model, _AS_FITS)
+        whole = model if encoder is None else Chain((encoder, model))
+        padding = task.padding(placement, whole, _AS_FITS)
         data, _ = task.placed(placement, padding)
-        call = placement.prepare(fit_all_rows, model, data, model, imputer, np.uint32(task.seed), present)
+        call = placement.prepare(fit_all_rows, model, data, model, encoder, np.uint32(task.seed), present)
         wish = Traits.of(model).tiles_for(task.data)
         require_room_for("the fit", call.bytes + uncounted_bytes(wish), resources)
         with blas_threads_for(call.program, task.data.X):

@@ -92,10 +92,12 @@ def _count(part: np.ndarray, y: np.ndarray, parts: int, classes: int) -> np.ndar
 class Rewrite:
     """A change that a task makes to each of the user's models before it is run."""
 
-    for_folds_only = False  # A single fit to all rows does without it.
-
     def model(self, model: Model) -> Model:
         raise NotImplementedError
+
+    def for_all_rows(self, model: Model) -> Model:
+        """The model for a single fit, which will predict new rows."""
+        return self.model(model)
 
     def own_params(self, model: Model, params: Params) -> Params:
         """Those of `model`, from those of the rewritten one."""
@@ -158,8 +160,7 @@ class Task(Generic[Encoding]):
 
     def rewritten(self, model: Model, in_folds: bool = True) -> Model:
         for rewrite in self.rewrites:
-            if in_folds or not rewrite.for_folds_only:
-                model = rewrite.model(model)
+            model = rewrite.model(model) if in_folds else rewrite.for_all_rows(model)
         return model
 
     def own_params(self, model: Model, params: Params) -> Params:

@@ -214,7 +214,8 @@ def cut_for(width: int, family: Family) -> Family:
 
 def wished(task: Task, resources: Resources, family: Family) -> Tiling:
     """The lanes that suit the model, the data and the device, before memory is counted."""
-    wish = Traits.of(family.model(family.first)).tiles_for(task.data) or Tiling(_usual_lanes(task.data))
+    wish = Traits.of(family.model(family.first)).tiles_for(task.data) or Tiling(0)
+    wish = wish._replace(lanes=wish.lanes or _usual_lanes(task.data))
     if wish.whole_fits:
         stages = family.length if family.staged else 1
         return wish._replace(lanes=_whole_fits(task, resources, family, wish.lanes) * stages)
@@ -250,7 +251,8 @@ def fill(whole: Shape, wish: Tiling, staged: bool) -> Shape:
     before_folds = _even(whole.steps, wish.lanes) if staged else 1
     if wish.whole_fits:
         before_folds = whole.runs * whole.steps
-    folds = _even(whole.folds, min(wish.lanes // before_folds, MAX_FOLDS))
+    most_folds = 1 if wish.fold_by_fold else MAX_FOLDS
+    folds = _even(whole.folds, min(wish.lanes // before_folds, most_folds))
     steps = _even(whole.steps, wish.lanes // folds)
     # Each path builds its own Gram matrix, so beside one a second path could only add padding.
     is_alone = wish.shared_bytes and not wish.walks_paths
@@ -276,7 +278,7 @@ def _lanes_to_divide(task: Task, resources: Resources, family: Family, wish: Til
     """Those of a device. Where the work is negligible, they are the same for any count of folds or values."""
     whole = share_of_a_device(task, resources.placement, family)
     is_free = resources.placement.width == 1 and not resources.max_lanes and not resources.strict
-    has_own_wish = family.staged or wish.whole_fits or wish.shared_bytes
+    has_own_wish = family.staged or wish.whole_fits or wish.shared_bytes or wish.fold_by_fold
     if not is_free or has_own_wish or whole.folds > _DENSE_LANES:
         return whole, wish
     if not padding_for(task, resources.placement, family).coarse:

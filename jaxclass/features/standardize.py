@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.model import Info, Traits, model
 from jaxclass.core.params import LinearForm, with_length
-from jaxclass.core.views import Affine, as_view, moments
+from jaxclass.core.views import Affine, as_view, is_joined, moments, parts_of
 
 
 class Moments(NamedTuple):
@@ -41,6 +41,12 @@ class Standardize:
 
     def fit(self, data: Data, key: Array) -> tuple[Moments, Info]:
         X = as_view(data.X)
+        if is_joined(X):
+            numbers, *_ = parts_of(X)
+            own, info = self.fit(data.replace(X=numbers), key)
+            words = 0, X.shape[1] - numbers.shape[1]
+            scale = jnp.pad(own.scale, words, constant_values=1)
+            return Moments(jnp.pad(own.origin, words), jnp.pad(own.offset, words), scale), info
         mean, variance = moments(X, data.weight)
         varies = (variance > 0) & (X.scale != 0)
         deviation = jnp.sqrt(jnp.where(varies, variance, 1)) * jnp.abs(X.scale)
@@ -54,7 +60,8 @@ def standardize() -> Standardize:
     """x -> (x - mean) / scale, with the weighted mean and standard deviation of the training rows.
 
     A constant feature is only centred. The output is a lazy view, so K folds hold one X between them,
-    and a sparse X stays sparse.
+    and a sparse X stays sparse. The words of a table's texts are left as they are, as scaling would undo
+    their TF-IDF.
 
     >>> import jax, jaxclass as jc
     >>> data = jc.data([[1.0], [5.0]], [0, 1])

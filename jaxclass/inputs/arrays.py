@@ -2,6 +2,7 @@
 
 import collections
 import sys
+from collections.abc import Collection
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -9,8 +10,9 @@ import numpy as np
 
 from jaxclass.core.packing import unpack
 from jaxclass.core.views import Affine, is_sparse
+from jaxclass.features.tfidf import WORDS, Section
 from jaxclass.inputs.columns import Schema
-from jaxclass.inputs.text import count_words
+from jaxclass.inputs.text import count_terms
 
 UserRows: TypeAlias = Any  # The user's X: an array, a sparse matrix, a table or a list of texts.
 
@@ -35,6 +37,17 @@ def as_pandas(value: Any) -> Any:
     return wrapped.to_pandas() if isinstance(wrapped, narwhals.DataFrame | narwhals.Series) else value
 
 
+def as_frame(X: UserRows, width: int | None = None) -> Any:
+    """A dense matrix as a table whose columns are named by their places."""
+    import pandas
+
+    if is_scipy(X) or is_text(X) or np.ndim(X) != 2:
+        raise ValueError("the model goes by columns, so X must be a table, or a dense array [rows, features]")
+    if width not in (None, np.shape(X)[1]):
+        raise ValueError(f"the model was trained on rows of shape {(width,)}, but got {np.shape(X)[1:]}")
+    return pandas.DataFrame(np.asarray(X) if isinstance(X, jax.Array) else X)
+
+
 def is_text(X: UserRows) -> bool:
     """Whether X is a flat list, array or Series with strings in it."""
     flat = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
@@ -42,19 +55,20 @@ def is_text(X: UserRows) -> bool:
 
 
 class Table(NamedTuple):
-    """The user's X as real numbers: an array, or a SciPy CSR matrix."""
+    """The user's X as real numbers: an array, a SciPy CSR matrix, or both as a Joined."""
 
     values: Any
     columns: tuple[Any, ...] | None = None
     words: np.ndarray | None = None  # What each column counts, if X was texts.
-    schema: Schema | None = None  # If X was a DataFrame. `columns` then names the features.
+    sections: tuple[Section, ...] = ()  # Of those `words`.
+    schema: Schema | None = None  # If X was a DataFrame. `columns` then names the dense features.
 
 
-def as_table(X: UserRows) -> Table:
-    """X as a real matrix with rows and features."""
+def as_table(X: UserRows, terms: Collection[tuple[str, int]] = WORDS) -> Table:
+    """X as a real matrix with rows and features. In texts, it counts these `terms`."""
     if is_text(X):
-        counts, words = count_words(X, None)
-        return Table(counts, None, words)
+        counts = count_terms(X, terms)
+        return Table(counts.matrix, words=counts.terms, sections=counts.sections)
     if is_sparse(X) and not X.shift.any():
         X = unpack(X.base).multiply(np.asarray(X.scale))
     if is_scipy(X):

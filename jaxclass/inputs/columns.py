@@ -7,9 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from jaxclass.features.encoding import Slot, room_for_levels
+from jaxclass.features.target_encode import share_names
+from jaxclass.features.tfidf import Section
 from jaxclass.inputs import dates
+from jaxclass.inputs.text import words_of
 
-MOST_CATEGORIES = 1000
+MOST_INDICATORS = 100  # A column of more categories is target-encoded.
+_MANY_CODES = 1000
+_IDENTIFYING = 0.95  # Distinct texts for each filled row, past which too few repeat to learn from.
+_WORDS_OF_PROSE = 3  # In a text, on average.
+_SAMPLED_TEXTS = 1000
 _FEW = 20  # So many distinct texts are always categories.
 _PADDED_MISSING = ("NA", "N/A", "NaN", "nan", "NULL", "null")  # pandas knows these only without spaces.
 # With a decimal comma, thousands, a currency, a bound or a short unit.
@@ -20,21 +28,67 @@ _WRITTEN_NUMBER = (
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """`kind` is "number", "date", "category" or "identifier", which is left out."""
+    """One form in which a column is read.
+
+    Attributes:
+        kind: "number", "date", "category" for indicators, "code" for the number of a category, or "text".
+            An "identifier" is left out, and so is one that the user has "dropped".
+        gaps: Whether training saw missing values.
+        as_written: Whether the categories were texts, so that the text "07" is not "7".
+        asked: It is not the column's default form, so only a map that asked for it takes it.
+        copies: Of a code: one for each feature that it will become.
+        terms, sections: What a text's features count.
+    """
 
     name: Any
     kind: str
-    gaps: bool  # Whether training saw missing values.
+    gaps: bool
     categories: tuple[str, ...] = ()
-    as_written: bool = False  # Whether the categories were texts, so that the text "07" is not "7".
+    as_written: bool = False
+    asked: bool = False
+    copies: int = 1
+    terms: tuple[str, ...] = ()
+    sections: tuple[Section, ...] = ()
+
+    @property
+    def is_used(self) -> bool:
+        return self.kind not in ("identifier", "dropped")
+
+    @property
+    def width(self) -> int:
+        return len(self.terms) if self.kind == "text" else len(self.names)
 
     @property
     def names(self) -> list[Any]:
         """Of the features that it becomes."""
+        if self.kind == "text":
+            return [f"{self.name}: {term}" for term in self.terms]
+        if self.kind == "code":
+            return share_names(self.name, self.copies)
         if self.kind != "category":
-            return [] if self.kind == "identifier" else [self.name]
+            return [self.name] if self.is_used else []
         missing = [f"{self.name} is missing"] if self.gaps else []
         return [f"{self.name}={category}" for category in self.categories] + missing
+
+    @property
+    def slot(self) -> Slot:
+        kind = "number" if self.kind == "date" else self.kind
+        levels = room_for_levels(len(self.categories) + self.gaps) if kind == "code" else 0
+        return Slot(self.name, kind, self.width, self.asked, levels, self.sections)
+
+
+Schema = tuple[Column, ...]  # In the order of the user's columns.
+
+
+def in_stored_order(schema: Schema | None) -> list[Column]:
+    """Those that are used, as they lie in X: what needs no map, then codes, what was asked for, and texts."""
+    used = (column for column in schema or () if column.is_used)
+    return sorted(used, key=lambda column: (column.kind == "text", column.asked, column.kind == "code"))
+
+
+def needs_encoding(schema: Schema | None) -> bool:
+    """Whether X has features that mean nothing to a classifier until a map has read them."""
+    return any(column.asked or column.kind in ("code", "text") for column in schema or ())
 
 
 class UnreadCell(ValueError):
@@ -60,42 +114,66 @@ def describe(series: Any, live: np.ndarray) -> Column:
     series = series[live]
     if series.dtype.kind in "biufc":
         return Column(name, "number", series.hasnans)
-    if _holds_times(series):
+    if holds_times(series):
         return Column(name, "date", series.hasnans)
     place, texts = _distinct(series)
     counts = np.bincount(place, minlength=len(texts) + 1)
     gaps = bool(counts[-1])
     counts = counts[:-1]
-    categories = tuple(sorted(set(map(composed, texts))))
 
     def mostly(alike: Any) -> Any:
         return 2 * alike.sum() > len(texts) or 2 * counts[alike].sum() > counts.sum()
 
     if series.dtype == "category":
-        if len(texts) > MOST_CATEGORIES:
-            raise ValueError(
-                f"column {name!r} has {len(texts):,} categories, past the limit of {MOST_CATEGORIES:,}; "
-                "merge the rare ones, or drop it"
-            )
-        return Column(name, "category", gaps, categories, _holds_texts(series))
+        return _of_categories(series, "code" if len(texts) > MOST_INDICATORS else "category", texts, gaps)
     if mostly(np.array(list(map(dates.looks_like_date, texts)), bool)):
         return Column(name, "date", gaps)
     numeric = ~np.isnan(as_numbers(texts)) | _match(texts, _WRITTEN_NUMBER)
-    unique = len(texts) > MOST_CATEGORIES or len(texts) > max(_FEW, counts.sum() / 2)
+    seldom_repeats = len(texts) > max(_FEW, counts.sum() / 2)
     # Codes such as ticket numbers are often all digits, but have many other forms too.
-    if not len(texts) or (mostly(numeric) and not (unique and (~numeric).sum() > _FEW / 2)):
+    is_code = (seldom_repeats or len(texts) > _MANY_CODES) and (~numeric).sum() > _FEW / 2
+    if not len(texts) or (mostly(numeric) and not is_code):
         return Column(name, "number", gaps)
-    if unique:
+    if len(texts) <= MOST_INDICATORS and not seldom_repeats:
+        return _of_categories(series, "category", texts, gaps)
+    if _is_prose(texts):
+        return Column(name, "text", gaps)
+    if len(texts) > _IDENTIFYING * counts.sum():
         return Column(name, "identifier", gaps)
-    return Column(name, "category", gaps, categories, _holds_texts(series))
+    return _of_categories(series, "code", texts, gaps)
+
+
+def as_categories(series: Any, kind: str) -> Column:
+    """A "category" or a "code", whatever the cells hold."""
+    place, texts = _distinct(series)
+    return _of_categories(series, kind, texts, bool(np.any(place == len(texts))))
+
+
+def _of_categories(series: Any, kind: str, texts: np.ndarray, gaps: bool) -> Column:
+    return Column(series.name, kind, gaps, tuple(sorted(set(map(composed, texts)))), holds_texts(series))
+
+
+def _is_prose(texts: np.ndarray) -> bool:
+    """Only spaces part words here, so that an address or a UUID is one."""
+    sample = texts[:: -(-len(texts) // _SAMPLED_TEXTS)]
+    words = sum(bool(words_of(part)) for text in sample for part in text.split(maxsplit=_FEW))
+    return words >= _WORDS_OF_PROSE * len(sample)
+
+
+def texts_of(series: Any) -> list[str]:
+    """A missing text has no words."""
+    return ["" if missing else str(cell) for cell, missing in zip(series, series.isna(), strict=True)]
 
 
 def encode(column: Column, series: Any) -> tuple[np.ndarray, dict[str, int]]:
-    """The features `[n, names]`, and how often each value occurs that training did not see."""
-    if column.kind == "category":
-        return _indicators(column, series)
-    values = (_days if column.kind == "date" else _numbers)(series)
-    return values[:, None], {}
+    """The dense features `[n, names]`, and how often each value occurs that has no indicator."""
+    if column.kind in ("number", "date"):
+        values = (_days if column.kind == "date" else _numbers)(series)
+        return values[:, None], {}
+    number, unseen = _category_numbers(column, series)
+    if column.kind == "code":  # Among so many categories, new ones are to be expected.
+        return np.repeat(number[:, None].astype(np.float32), column.copies, axis=1), {}
+    return number[:, None] == np.arange(column.width), unseen
 
 
 def composed(text: str) -> str:
@@ -103,11 +181,14 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _holds_texts(series: Any) -> bool:
-    return all(isinstance(cell, str) for cell in series.dropna().unique())
+def holds_texts(series: Any) -> bool:
+    import pandas
+
+    cells = series.cat.categories if series.dtype == "category" else series
+    return pandas.api.types.infer_dtype(cells) in ("string", "empty") or bool(series.isna().all())
 
 
-def _holds_times(series: Any) -> bool:
+def holds_times(series: Any) -> bool:
     return series.dtype.kind in "mM" or series.dtype.name.startswith("period")
 
 
@@ -164,7 +245,7 @@ def _days(series: Any) -> np.ndarray:
 
     if series.dtype.name.startswith("period"):
         series = series.dt.to_timestamp()
-    if not _holds_times(series):
+    if not holds_times(series):
         place, texts = _distinct(series)
         times = dates.parse(texts)
         _require_read(series, place, texts, times.isna().to_numpy(), "date")
@@ -181,13 +262,14 @@ def _require_read(series: Any, place: np.ndarray, texts: np.ndarray, unread: np.
         raise UnreadCell(finding, kind)
 
 
-def _indicators(column: Column, series: Any) -> tuple[np.ndarray, dict[str, int]]:
+def _category_numbers(column: Column, series: Any) -> tuple[np.ndarray, dict[str, int]]:
+    """Each row's, or -1; and how often each value occurs that training did not see."""
     place, texts = _distinct(series)
     by_text = {composed(text): i for i, text in enumerate(column.categories)}
     by_text |= {text: i for i, text in enumerate(column.categories)}
     # Where one side held numbers, their spelling is lost: pandas reads the code 07 as 7, or as 7.0.
     by_value = {value: i for i, value in enumerate(as_numbers(column.categories))}
-    if column.as_written and _holds_texts(series):
+    if column.as_written and holds_texts(series):
         by_value = {}
 
     def position(text: str, value: float) -> int:
@@ -201,7 +283,4 @@ def _indicators(column: Column, series: Any) -> tuple[np.ndarray, dict[str, int]
     found.append(len(column.categories) if column.gaps else -1)
     counts = np.bincount(place, minlength=len(found))
     unseen = {text: int(counts[i]) for i, text in enumerate(texts) if found[i] < 0}
-    return np.array(found)[place, None] == np.arange(len(column.names)), unseen
-
-
-Schema = tuple[Column, ...]
+    return np.array(found)[place], unseen

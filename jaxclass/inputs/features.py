@@ -1,6 +1,7 @@
 """From numbers to floats for the device, in training and prediction alike, and what that rounds away."""
 
 import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -8,11 +9,15 @@ import jax
 import numpy as np
 
 from jaxclass.core.data import float_dtype
+from jaxclass.core.joined import Joined, numbers_of
 from jaxclass.core.packing import pack
 from jaxclass.core.views import Affine
+from jaxclass.features.encoding import Slot
+from jaxclass.features.tfidf import Section
 from jaxclass.inputs.arrays import (
     Table,
     UserRows,
+    as_frame,
     as_pandas,
     as_table,
     column_names,
@@ -21,9 +26,9 @@ from jaxclass.inputs.arrays import (
     is_text,
     place,
 )
-from jaxclass.inputs.columns import Schema
+from jaxclass.inputs.columns import Schema, in_stored_order
 from jaxclass.inputs.frames import about_new_gaps, as_matrix
-from jaxclass.inputs.text import count_words
+from jaxclass.inputs.text import count_known
 
 _LARGEST = 1e18  # Its square still fits in float32.
 _SAMPLE_ENTRIES = 2**19  # Of X, from which medians are taken: 4 MB of float64.
@@ -56,18 +61,38 @@ class Features:
     offset: np.ndarray | None = None
     unit: np.ndarray | None = None
     raw: bool = False  # Whether the model casts its own batches, so that bytes and floats stay as they are.
-    schema: Schema | None = None  # Of a DataFrame, whose features `columns` names.
+    schema: Schema | None = None  # Of a DataFrame, whose dense features `columns` names.
     gaps: bool = False  # Whether that had missing numbers.
     fill: np.ndarray | None = None  # What stands in for those, as it is stored.
-    marks: bool = False  # Whether combining marks belong to `words`. In files of format 1 they do not.
+    sections: tuple[Section, ...] = ()  # Of the `words`.
     constant: np.ndarray | None = None  # The value of each column that varies only by rounding, or NaN.
     noise: float = 0.0  # That rounding, as a share of the value.
+    texts: tuple[int, ...] = ()  # The widths of a table's texts, which follow the columns that have offsets.
+    imputed: bool = False  # Whether a map fills in a table's gaps, in place of `fill`.
 
     @property
     def names(self) -> list[Any]:
         if self.words is not None:
             return self.words.tolist()
+        if self.schema is not None:
+            return [name for column in in_stored_order(self.schema) for name in column.names]
         return list(self.columns or (f"x{number}" for number in range(math.prod(self.shape))))
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        return tuple(column.slot for column in in_stored_order(self.schema))
+
+    def by_column(self, asked: bool = True) -> dict[Any, list[int]]:
+        """The features that each of the user's columns became, with or without those `asked` for."""
+        if self.schema is None:
+            return {name: [place] for place, name in enumerate(self.names)}
+        places: dict[Any, list[int]] = {column.name: [] for column in self.schema}
+        first = 0
+        for column in in_stored_order(self.schema):
+            if asked or not column.asked:
+                places[column.name] += range(first, first + column.width)
+            first += column.width
+        return places
 
     def filled(self, encoded: Any) -> Any:
         if self.fill is None:
@@ -90,6 +115,8 @@ class Features:
     def encode(self, values: Any, for_training: bool = True) -> Any:
         """`values` as a NumPy array of floats, or as a view."""
         dtype = float_dtype()
+        if isinstance(values, Joined):
+            return self._encode_joined(values, for_training)
         if is_scipy(values):
             return self._encode_sparse(values, for_training)
         if self.offset is None or self.unit is None:
@@ -104,7 +131,7 @@ class Features:
         return Affine(base, self.unit.astype(dtype), self.offset.astype(dtype))  # pyright: ignore[reportArgumentType]
 
     def _require_within(self, values: np.ndarray, shown: np.ndarray) -> None:
-        if values.dtype == np.uint8:
+        if values.dtype == np.uint8 or not values.size:
             return
         if float(values.min()) > -_LARGEST and float(values.max()) < _LARGEST:
             return
@@ -112,6 +139,18 @@ class Features:
         if stray.any():
             index = np.unravel_index(stray.argmax(), stray.shape)
             raise _out_of_range(shown[index], index, self.columns)
+
+    def _encode_joined(self, values: Joined, for_training: bool) -> Affine:
+        dtype = float_dtype()
+        numbers = self.encode(values.numbers)
+        scale: Any = np.ones(values.shape[1], dtype)
+        shift: Any = np.zeros(values.shape[1], dtype)
+        if isinstance(numbers, Affine):
+            scale[: numbers.shape[1]] = numbers.scale
+            shift[: numbers.shape[1]] = numbers.shift
+            numbers = numbers.base
+        texts = tuple(pack(text, dtype, for_training) for text in values.texts)
+        return Affine(Joined(numbers, texts), scale, shift)
 
     def _encode_sparse(self, matrix: Any, for_training: bool) -> Affine:
         from scipy.sparse import csr_array
@@ -135,9 +174,17 @@ class Features:
             pack(matrix, dtype, for_training), *jax.device_put((unit.astype(dtype), offset.astype(dtype)))
         )
 
+    @property
+    def _has_numbered_columns(self) -> bool:
+        """Whether an array can stand for the table, as its columns have no other names than their places."""
+        names = list(dict.fromkeys(column.name for column in self.schema or ()))
+        return bool(names) and names == list(range(len(names)))
+
     def read(self, X: UserRows) -> tuple[Any, list[str]]:
         """New rows, checked, and remarks on them. A DataFrame's columns are taken by name."""
         X = as_pandas(X)
+        if self._has_numbered_columns and isinstance(X, np.ndarray | jax.Array | list) and not is_text(X):
+            X = as_frame(X, width=len(self.by_column()))
         if self.schema is not None and hasattr(X, "iloc") and not is_frame(X):
             raise ValueError("X must be a DataFrame, but is a Series; for one row, write X.iloc[[0]]")
         if is_frame(X) and not len(X):
@@ -148,13 +195,14 @@ class Features:
             )
             raise ValueError(f"the model was trained on {wanted}")
         if self.words is not None:
-            return count_words(X, self.words, self.marks)[0], []
+            return count_known(X, self.words, self.sections), []
         if self.schema is not None and is_frame(X):
             values, remarks = as_matrix(X, self.schema)
-            return values, remarks + ([] if self.fill is None else about_new_gaps(X, self.schema))
+            fills = self.imputed or self.fill is not None
+            return values, remarks + (about_new_gaps(X, self.schema) if fills else [])
         if any(column.kind != "number" for column in self.schema or ()) and len(X):
             raise ValueError(
-                "the model was trained on a DataFrame with categories or dates, so X must be one, "
+                "the model was trained on a DataFrame with categories, dates or texts, so X must be one, "
                 f"or an Arrow Table, but is a {type(X).__name__}"
             )
         if self.columns is not None and column_names(X) is not None:
@@ -168,24 +216,32 @@ class Features:
             raise ValueError(
                 f"the model was trained on rows of shape {self.shape}, but got {values.shape[1:]}"
             )
-        if self.sparse == is_scipy(values):
+        if self.sparse == is_scipy(values) and not self.texts:
             return values
         from scipy.sparse import csr_array
 
+        if self.texts:
+            starts = itertools.accumulate(self.texts[:-1], initial=self.shape[0] - sum(self.texts))
+            numbers, *texts = np.split(values, list(starts), axis=1)
+            return Joined(numbers, tuple(map(csr_array, texts)))
         return csr_array(values.astype(float)) if self.sparse else values.toarray()
 
 
 def learn_features(table: Table, live: np.ndarray, missing: bool, raw: bool = False) -> Features:
     """Find offsets and units from evenly spaced rows of positive weight. Medians ignore outliers."""
     values = table.values
+    if isinstance(values, Joined):
+        of_numbers = learn_features(table._replace(values=values.numbers), live, missing)
+        texts = tuple(text.shape[1] for text in values.texts)
+        return dataclasses.replace(of_numbers, shape=values.shape[1:], texts=texts)
     plain = Features(values.shape[1:], table.columns, table.words, is_scipy(values), missing, raw=raw)
     if table.schema is not None:
         plain = dataclasses.replace(
             plain, missing=True, schema=table.schema, gaps=bool(np.isnan(values).any())
         )
     if table.words is not None:
-        return dataclasses.replace(plain, marks=True)
-    if raw or values.ndim != 2:
+        return dataclasses.replace(plain, sections=table.sections)
+    if raw or values.ndim != 2 or not values.shape[1]:
         return plain
     d = values.shape[1]
     sample, columns = _sample_of(values, live, _SAMPLE_ENTRIES)
@@ -290,7 +346,8 @@ def loses_digits(values: Any, features: Features, live: np.ndarray, every_digit:
 
     A model that reads `every_digit`, as `time % 60` does, gets X with its offsets put back.
     """
-    if values.ndim != 2:
+    values = numbers_of(values)
+    if values.ndim != 2 or not values.shape[1]:
         return False
     sample, columns = _sample_of(values, live, _SAMPLE_ROWS)
     centred = features.centred(sample, columns)

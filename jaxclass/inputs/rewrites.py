@@ -1,6 +1,7 @@
 """The changes that the input calls for in the user's models, and how their parameters are changed back."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -17,9 +18,12 @@ from jaxclass.core.params import with_length
 from jaxclass.core.user_code import is_users
 from jaxclass.engine.padding import most_columns
 from jaxclass.engine.task import Rewrite
+from jaxclass.features.columns import Columns, Layout, first_to_see_X, with_first
+from jaxclass.features.encoding import Slot, default_encoding
 from jaxclass.features.impute import Impute, SeenCategories
+from jaxclass.features.tfidf import Tfidf
 from jaxclass.inputs.arrays import UserRows
-from jaxclass.inputs.columns import Schema
+from jaxclass.inputs.columns import needs_encoding
 from jaxclass.inputs.features import Features
 from jaxclass.models.linear.per_feature import ByName, Places
 from jaxclass.models.wrappers.each_target import lift
@@ -59,11 +63,7 @@ class TellNames(Rewrite):
     def of(features: Features) -> "TellNames":
         """A column's name stands for all its features. Whole numbers are positions, unless they are names."""
         known: dict[Hashable, Places] = {name: (place,) for place, name in enumerate(features.names)}
-        first = 0
-        for column in features.schema or ():
-            if column.names:
-                known[column.name] = tuple(range(first, first + len(column.names)))
-            first += len(column.names)
+        known |= {name: tuple(places) for name, places in features.by_column(asked=False).items() if places}
         if not any(isinstance(name, int | np.integer) for name in known):
             known |= {place: (place,) for place in range(len(features.names))}
         return TellNames(known)
@@ -86,7 +86,7 @@ def _where_columns_reach(
 ) -> Model:
     """With those inner models rewritten whose X has been only through maps that pass its columns on."""
     inner = inner_models(model)
-    if not inner or is_users(type(model)):  # The user's own wrapper may change X.
+    if not inner or isinstance(model, Columns) or is_users(type(model)):  # The user's wrapper may change X.
         return model
     reached = len(inner)
     if isinstance(model, Chain):
@@ -103,23 +103,68 @@ def _keeps_indicators(step: Model) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
+class TellColumns(Rewrite):
+    """`columns` is told where a table's columns lie in X, and `tfidf` where its own terms do."""
+
+    features: Features
+
+    def _told(self, gaps: bool, first: Model, after: Model | None) -> Model:
+        if isinstance(first, Columns):
+            passes_gaps = after is not None and Traits.of(after).takes_missing
+            return dataclasses.replace(first, layout=Layout(self._slots, gaps, passes_gaps))
+        if isinstance(first, Tfidf) and self.features.sections:
+            return first.among(self.features.sections)
+        return first
+
+    @functools.cached_property
+    def _slots(self) -> tuple[Slot, ...]:
+        return self.features.slots
+
+    def model(self, model: Model) -> Model:
+        return with_first(model, functools.partial(self._told, self.features.gaps))
+
+    def for_all_rows(self, model: Model) -> Model:
+        """New rows may have gaps even if these have none."""
+        return with_first(model, functools.partial(self._told, True))
+
+
+def encoder_for(model: Model, features: Features, gaps: bool) -> Model | None:
+    """The step, if any, that makes a table ready for this model."""
+    fills = gaps and not Traits.of(model).takes_missing
+    if not needs_encoding(features.schema):
+        return Impute() if fills else None
+    by_name = [isinstance(first, Columns) for first in first_to_see_X(model)]
+    if any(by_name) and not all(by_name):
+        raise ValueError(
+            "in tuned(), all candidates or none must begin with jc.columns(...); jc.columns({}) gives the "
+            "defaults"
+        )
+    return None if any(by_name) else default_encoding(features.slots, fills)
+
+
+@dataclasses.dataclass(frozen=True)
 class EncodeInFolds(Rewrite):
-    """Each fold of a DataFrame drops the categories that it lacks, and fills gaps from its own rows."""
+    """Each fold of a table drops the categories that it lacks, and learns its encodings from its own rows."""
 
     categories: SeenCategories | None
-    gaps: bool
-
-    for_folds_only = True
+    features: Features
 
     @staticmethod
-    def of(schema: Schema, gaps: bool) -> "EncodeInFolds":
-        is_indicator: Any = np.array([column.kind == "category" for column in schema for _ in column.names])
+    def of(features: Features) -> "EncodeInFolds":
+        dense = [slot for slot in features.slots if slot.kind != "text"]
+        is_indicator: Any = np.array(
+            [slot.kind == "category" for slot in dense for _ in range(slot.width)], bool
+        )
         is_indicator = with_length(is_indicator, most_columns(len(is_indicator)))
-        return EncodeInFolds(SeenCategories(is_indicator) if is_indicator.any() else None, gaps)
+        return EncodeInFolds(SeenCategories(is_indicator) if is_indicator.any() else None, features)
 
     def _steps(self, model: Model) -> list[Model]:
-        steps: list[Model] = [self.categories] if self.categories else []
-        return [*steps, Impute()] if self.gaps and not Traits.of(model).takes_missing else steps
+        steps = self.categories, encoder_for(model, self.features, self.features.gaps)
+        return [step for step in steps if step is not None]
+
+    def for_all_rows(self, model: Model) -> Model:
+        """The Classifier holds the encoder apart from the user's model."""
+        return model
 
     def model(self, model: Model) -> Model:
         """The steps join the model's own chain, if it has one."""
@@ -156,11 +201,11 @@ class Precomputed(Rewrite):
         if inner:
             return with_inner_models(model, [self.model(inner[0]), *inner[1:]])
         place = [_same(model, known) for known in self._heads].index(True)
-        return Columns(self._ends[place], self._ends[place + 1])
+        return Stored(self._ends[place], self._ends[place + 1])
 
 
 @model
-class Columns:
+class Stored:
     """Stands in for one of the maps whose features are stored side by side."""
 
     start: int = static()

@@ -14,15 +14,25 @@ from jax.core import Tracer
 from jaxclass.core.checks import is_concrete, require_count, require_seed, warn
 from jaxclass.core.data import Data, Matrix, cast, float_dtype
 from jaxclass.core.folds import ALWAYS_TRAINS, Folds, as_folds, is_count, kfold, with_time_of
+from jaxclass.core.joined import Joined
 from jaxclass.core.model import Model, Traits
 from jaxclass.core.rows import Streamed
 from jaxclass.engine.placements import on_devices
 from jaxclass.engine.resources import Placement, Resources, free_on_device, resources_beside
 from jaxclass.engine.task import HeldOut, Rewrite, Task, held_out
-from jaxclass.inputs.arrays import Table, UserRows, as_pandas, as_table, is_frame, is_scipy
+from jaxclass.features.columns import Columns
+from jaxclass.features.tfidf import WORDS
+from jaxclass.inputs.arrays import Table, UserRows, as_frame, as_pandas, as_table, is_frame, is_scipy, is_text
+from jaxclass.inputs.columns import in_stored_order, needs_encoding
 from jaxclass.inputs.features import Features, is_rounded, learn_features, loses_digits
 from jaxclass.inputs.folds import read_given_folds, require_whole_groups, set_aside
-from jaxclass.inputs.frames import about_columns, frame_table, require_no_label_column
+from jaxclass.inputs.frames import (
+    about_columns,
+    frame_table,
+    numeric_table,
+    require_no_label_column,
+    with_copies,
+)
 from jaxclass.inputs.labels import (
     UserColumn,
     class_factors,
@@ -34,11 +44,13 @@ from jaxclass.inputs.labels import (
     require_same_order,
     row_weights,
 )
+from jaxclass.inputs.requests import terms_for_texts
 from jaxclass.inputs.rewrites import (
     EncodeInFolds,
     ForEachTarget,
     Precomputed,
     TellCategories,
+    TellColumns,
     TellNames,
 )
 from jaxclass.inputs.splits import Split
@@ -83,14 +95,20 @@ def read_task(
     if isinstance(folds, Split):
         folds, weights, test = set_aside(folds, y, weights, groups)
 
-    table = read_table(X, weights)
+    by_columns = _holds(models, Columns)
+    X = as_frame(X) if by_columns and not is_frame(X) else X
+    table = read_table(X, weights, models)
     n = table.values.shape[0]
     weight = row_weights(weights, n)
     labels = read_y(y, weight, positive)
     notes = labels.notes
     if table.schema:
-        require_no_label_column(X, y)
+        require_no_label_column(
+            X.drop(columns=[each.name for each in table.schema if each.kind == "dropped"]), y
+        )
         notes += tuple(about_columns(X, table.schema))
+        outputs = labels.y.shape[1] if labels.y.ndim == 2 else len(labels.classes)
+        table = with_copies(table, 1 if labels.y.ndim == 1 and outputs == 2 else outputs)
     group = None if groups is None else ranks("groups", groups, n)[1]
     factors, balanced = class_factors(class_weight, labels.classes)
 
@@ -139,19 +157,29 @@ def _read_placement(devices: Any, shard: str, models: Sequence[Model]) -> Placem
     return Placement() if devices is None else on_devices(devices, shard, models)
 
 
-def read_table(X: UserRows, weights: UserColumn) -> Table:
-    """X as numbers. A DataFrame is encoded by what its rows of positive weight hold."""
+def read_table(X: UserRows, weights: UserColumn, models: Sequence[Model] = ()) -> Table:
+    """X as numbers, for these models. A DataFrame is encoded by what its rows of positive weight hold."""
     X = as_pandas(X)
+    if is_text(X):
+        return as_table(X, terms_for_texts(models))
     if not is_frame(X) or 0 in X.shape:
         return as_table(X)
-    return frame_table(X, row_weights(weights, len(X)) > 0)
+    return frame_table(X, row_weights(weights, len(X)) > 0, models)
+
+
+def _read_pure_table(X: UserRows, weights: UserColumn) -> Table:
+    if not is_frame(X) or 0 in X.shape:
+        return as_table(X)
+    table, remarks = numeric_table(X, row_weights(weights, len(X)) > 0)
+    warn(remarks)
+    return table
 
 
 def _encode(
     table: Table, live: np.ndarray, traits: list[Traits], placement: Placement, on_disk: bool
 ) -> tuple[Features, Matrix]:
     """How X is encoded for these models, and the result, where it is to stay."""
-    raw = all(each.draws_batches for each in traits)
+    raw = all(each.draws_batches for each in traits) and not needs_encoding(table.schema)
     streamed = raw and on_disk
     if not streamed:
         itemsize = min(table.values.dtype.itemsize if raw else 8, float_dtype().itemsize)
@@ -167,8 +195,10 @@ def _encode(
 def _require_room(values: Any, itemsize: int, placement: Placement) -> None:
     """Refuse, by its shape alone, an X whose part cannot go on a device."""
     remedy = "use fewer rows or features"
-    if is_scipy(values):  # It is stored twice, and each column has a place, a scale and so on.
-        size = 2 * (4 + itemsize) * values.nnz + 32 * values.shape[1]
+    if isinstance(values, Joined):
+        size = values.numbers.size * itemsize + sum(_sparse_bytes(text, itemsize) for text in values.texts)
+    elif is_scipy(values):
+        size = _sparse_bytes(values, itemsize)
     else:
         size = values.size * itemsize // placement.parts
         remedy += (
@@ -179,6 +209,11 @@ def _require_room(values: Any, itemsize: int, placement: Placement) -> None:
     free = free_on_device(placement)
     if size > free:
         raise MemoryError(f"X needs {size:,} bytes on a device, which has only {free:,} free; {remedy}")
+
+
+def _sparse_bytes(matrix: Any, itemsize: int) -> int:
+    """It is stored twice, and each column has a place, a scale and so on."""
+    return 2 * (4 + itemsize) * matrix.nnz + 32 * matrix.shape[1]
 
 
 def _on_device(X: Matrix) -> Matrix:
@@ -209,18 +244,17 @@ def _read_folds(
 
 
 def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: bool) -> Task[Features]:
-    rewrites: list[Rewrite] = []
-    schema = task.features.schema or ()
-    sizes = tuple(len(column.names) for column in schema if column.names)
-    if _has_names(models):
-        rewrites.append(TellNames.of(task.features))
-    if max(sizes, default=1) > 1:
-        rewrites.append(TellCategories(sizes))
+    features = task.features
+    rewrites = _tellings(models, features)
+    schema = features.schema or ()
+    has_indicators = any(column.kind == "category" for column in schema)
+    if has_indicators and not features.texts:  # Beside sparse words, trees take indicators one by one.
+        rewrites += _telling_categories(features)
     if task.targets is not None:
         rewrites.append(ForEachTarget(task.class_factors, task.balanced))
-    folds_share_X = not task.features.gaps and all(column.kind != "category" for column in schema)
+    folds_share_X = not (features.gaps or has_indicators or (schema and needs_encoding(schema)))
     if not folds_share_X:
-        rewrites.append(EncodeInFolds.of(schema, task.features.gaps))
+        rewrites.append(EncodeInFolds.of(features))
     task = dataclasses.replace(task, rewrites=tuple(rewrites))
     if not (precomputed and folds_share_X):
         return task
@@ -229,15 +263,35 @@ def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: b
     return task.replace(data=data, rewrites=(stored, *rewrites), float64_X=None, before_precomputing=task)
 
 
-def _has_names(models: Sequence[Model]) -> bool:
-    """Whether some setting is given by the names of features."""
-    nodes = jax.tree.leaves(list(models), lambda node: isinstance(node, ByName))
-    return any(isinstance(node, ByName) for node in nodes)
+def _holds(models: Sequence[Model], kind: type) -> bool:
+    """Whether an instance of it is anywhere in them."""
+    nodes = jax.tree.leaves(list(models), lambda node: isinstance(node, kind))
+    return any(isinstance(node, kind) for node in nodes)
 
 
-def with_names_placed(models: list[Model], features: Features) -> list[Model]:
+def _tellings(models: Sequence[Model], features: Features) -> list[Rewrite]:
+    """What the models need to know of X to be traced at all."""
+    rewrites: list[Rewrite] = []
+    has_ngrams = any(section[:2] not in WORDS for section in features.sections)
+    if has_ngrams or (features.schema and _holds(models, Columns)):
+        rewrites.append(TellColumns(features))
+    if _holds(models, ByName):
+        rewrites.append(TellNames.of(features))
+    return rewrites
+
+
+def _telling_categories(features: Features) -> list[Rewrite]:
+    sizes: list[int] = []
+    for column in in_stored_order(features.schema):
+        sizes += [column.width] if column.kind == "category" else [1] * column.width
+    return [TellCategories(tuple(sizes))] if max(sizes) > 1 else []
+
+
+def told(models: list[Model], features: Features) -> list[Model]:
     """As a Task would rewrite them, for tracing their fits without one."""
-    return list(map(TellNames.of(features).model, models)) if _has_names(models) else models
+    for rewrite in _tellings(models, features):
+        models = list(map(rewrite.model, models))
+    return models
 
 
 def data(
@@ -259,7 +313,7 @@ def data(
     """
     require_same_order(X=X, y=y, weights=weights, groups=groups)
     X, y, weights, groups = map(as_pandas, (X, y, weights, groups))
-    table = None if _is_traced(X) else read_table(X, None if _is_traced(weights) else weights)
+    table = None if _is_traced(X) else _read_pure_table(X, None if _is_traced(weights) else weights)
     n = len(X) if table is None else table.values.shape[0]
     if _is_traced(y) and n_classes is None:
         raise ValueError("traced labels cannot be counted; pass n_classes=, with y as class numbers")

@@ -26,7 +26,7 @@ struct DualFit {
   Array<bool> converged;
 
   explicit DualFit(Lane& lane) : X(lane) {
-    require(X.is_sparse, "X must be sparse");
+    require(X.is_one_sparse_part(), "X must be sparse");
     int32_t number = lane.number<int32_t>();
     require(number >= 0 && number <= int32_t(DualLoss::kLogistic), "there is no such loss");
     loss = DualLoss(number);

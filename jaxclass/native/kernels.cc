@@ -25,7 +25,7 @@ struct Bin {
       int32_t bins = lane.number<int32_t>();
       int32_t categories = lane.number<int32_t>();
       require(bins >= 0 && categories >= 0, "a count is negative");
-      int64_t entries = X.column.shape[0] * X.column.shape[1];
+      int64_t entries = X.sparse_entries();
       Dimensions sizes = {int64_t(X.n), int64_t(X.d), entries, bins, categories, sizeof(Real)};
       Array<uint8_t> memory = lane.output<uint8_t>({kAny, Table::kAlignment});
       Table table(memory.data, sizes);

@@ -16,6 +16,7 @@ from jaxclass.core.chain import Chain
 from jaxclass.core.checks import number, require_count, warn
 from jaxclass.core.data import Matrix, float64_if, float_dtype, holds_float64, narrowed_scores
 from jaxclass.core.fitting import class_scores
+from jaxclass.core.joined import Joined
 from jaxclass.core.model import Info, Model, Params, Traits
 from jaxclass.core.params import compacted, resized
 from jaxclass.core.user_code import as_it_is_now
@@ -37,9 +38,10 @@ from jaxclass.inputs.labels import (
     respelled,
     row_weights,
 )
+from jaxclass.inputs.rewrites import encoder_for
 from jaxclass.models.wrappers.each_target import lift
-from jaxclass.results import confidence, reports, trees
-from jaxclass.results.coefficients import coefficients, named, top_words
+from jaxclass.results import confidence, fates, reports, trees
+from jaxclass.results.coefficients import coefficient_names, coefficients, named, top_words
 from jaxclass.results.confidence import Conformal
 from jaxclass.results.estimates import Estimate, on_test_rows, require_options
 from jaxclass.results.plots import boundary, predictions
@@ -79,6 +81,7 @@ class Classifier:
     _features: Features
     _present: np.ndarray | None
     _cut: float | None = None
+    _encoding: tuple[Model, Params] | None = None  # The step that a table with texts or codes gets first.
 
     def __repr__(self) -> str:
         at = "" if self.threshold is None else f", at a threshold of {self.threshold:.4g}"
@@ -96,6 +99,7 @@ class Classifier:
             "features": self._features,
             "present": self._present,
             "cut": self._cut,
+            "encoding": self._encoding,
         }
         save_parts(
             path, "Classifier", plain, {"model": self.model, "params": self.params}, self._probed_scores
@@ -106,9 +110,9 @@ class Classifier:
 
     @property
     def columns(self) -> dict[Any, str] | None:
-        """How each column of a DataFrame was read: "number", "date", "category" or "identifier"."""
+        """Each column's kind: "number", "date", "category", "code", "text", "identifier" or "dropped"."""
         schema = self._features.schema
-        return None if schema is None else {column.name: column.kind for column in schema}
+        return None if schema is None else fates.kinds(self.model, schema)
 
     @property
     def threshold(self) -> float | None:
@@ -118,6 +122,13 @@ class Classifier:
     @property
     def _shape(self) -> tuple[int, ...]:
         return (len(self.classes),) if self.targets is None else (len(self.targets), 2)
+
+    @property
+    def _pipeline(self) -> tuple[Model, Params]:
+        if self._encoding is None:
+            return self.model, self.params
+        encoder, encoding = self._encoding
+        return Chain((encoder, self.model)), (encoding, self.params)
 
     def _class_scores(self, X: UserRows) -> np.ndarray:
         values, remarks = self._features.read(X)
@@ -130,11 +141,12 @@ class Classifier:
 
     def _scores_of_values(self, values: Any) -> np.ndarray:
         n = values.shape[0]
-        if is_scipy(values):
+        if is_scipy(values) or isinstance(values, Joined):
+            parts = values.parts if isinstance(values, Joined) else [values]
             return self._in_blocks(
                 lambda rows: self._features.encode(values[rows], for_training=False),
                 np.arange(n),
-                values.nnz // n + 1,
+                sum(part.size for part in parts) // n + 1,
             )
         with float64_if(holds_float64(self.params)):
             encoded = self._features.encode(values)
@@ -147,13 +159,15 @@ class Classifier:
     def _in_blocks(self, take: Callable[[np.ndarray], Any], rows: np.ndarray, width: int) -> np.ndarray:
         n = len(rows)
         blocks = []
-        at_once = self._features.sparse or (Traits.of(self.model).bulky and n > _FEW_CALLS)
+        is_compressed = self._features.sparse or bool(self._features.texts)
+        model, params = self._pipeline
+        at_once = is_compressed or (Traits.of(self.model).bulky and n > _FEW_CALLS)
         size = block_of_rows(n, width, _BLOCK_ENTRIES, at_once)
         with float64_if(holds_float64(self.params)), as_it_is_now(self.model):
             for first in range(0, n, size):
                 block = self._features.filled(take(rows[np.minimum(np.arange(first, first + size), n - 1)]))
-                columns = columns_to_predict(Traits.of(self.model), block)
-                own = self.model, resized(self.params, None, columns), with_columns(block, columns)
+                columns = columns_to_predict(Traits.of(model), block)
+                own = model, resized(params, None, columns), with_columns(block, columns)
                 blocks.append(np.asarray(scores_of_block(*own, self._present, shape=self._shape)))
         scores = narrowed_scores(np.concatenate(blocks)[:n], float_dtype())
         finite = np.isfinite(scores.max(-1)).reshape(n, -1).all(1)
@@ -262,7 +276,8 @@ class Classifier:
         the units are those of its output.
         """
         labels = self.classes if self.targets is None else self.targets
-        return named(coefficients(self.model, self.params), self._features.names, labels.tolist())
+        names = coefficient_names(self.model, self.params, self._features.names)
+        return named(coefficients(self.model, self.params), names, labels.tolist())
 
     def _to_plot(
         self, name: str, X: UserRows, y: UserColumn, weights: UserColumn
@@ -298,7 +313,7 @@ class Classifier:
         self._require_one_label("plot_boundary")
         require_same_order(X=X, y=y)
         features = self._features
-        if features.shape != (2,) or any(column.kind == "category" for column in features.schema or ()):
+        if features.shape != (2,) or any(slot.kind != "number" for slot in features.slots):
             raise ValueError(
                 f"plot_boundary() needs a model of two numbers a row, but it has {features.names[:10]}"
             )
@@ -344,7 +359,8 @@ class Classifier:
 
     def _branches(self, feature_names: Any, depth: int | None, member: int | None) -> list[trees.Branch]:
         nodes = trees.one_tree(self.model, self.params, member)
-        return trees.branches(self.model, nodes, self._features, feature_names, self.classes.tolist(), depth)
+        classes = self.classes.tolist()
+        return trees.branches(self.model, self.params, nodes, self._features, feature_names, classes, depth)
 
 
 @HostProgram
@@ -359,23 +375,28 @@ def fit_classifier(model: Model, task: Task[Features], resources: Resources) -> 
     if task.targets is not None:
         model = lift(model, task.class_factors, task.balanced)
     traits = Traits.of(model)
-    # New rows of a DataFrame may have gaps even if these have none.
-    imputer = Impute() if task.features.schema is not None and not traits.takes_missing else None
-    if imputer or not traits.precomputed:
+    # New rows of a table may have gaps even if these have none.
+    encoder = None if task.features.schema is None else encoder_for(model, task.features, gaps=True)
+    if encoder is not None or not traits.precomputed:
         task = task.as_read
     y = np.asarray(task.data.y)[np.asarray(task.data.weight) > 0]
     present = np.stack([(y == each).any(0) for each in range(len(task.classes))], axis=-1)
     mask = None if present.all() else present
 
-    fitted = fit_once(task, resources, task.rewritten(model, in_folds=False), imputer, mask)
+    fitted = fit_once(task, resources, task.rewritten(model, in_folds=False), encoder, mask)
     info = jax.tree.map(lambda leaf: np.asarray(leaf).item(), fitted.info)
     reports.require_success(model, info)
-    features = dataclasses.replace(task.features, missing=True if imputer else traits.takes_missing)
-    if imputer:
-        unit = 1 if features.unit is None else features.unit.astype(fitted.filling.offset.dtype)
-        features = dataclasses.replace(features, fill=np.asarray(fitted.filling.offset) / unit)
+    features = dataclasses.replace(task.features, missing=encoder is not None or traits.takes_missing)
+    encoding = None
+    if isinstance(encoder, Impute):
+        unit = 1 if features.unit is None else features.unit.astype(fitted.encoding.offset.dtype)
+        features = dataclasses.replace(features, fill=np.asarray(fitted.encoding.offset) / unit)
+    elif encoder is not None:
+        features = dataclasses.replace(features, imputed=not traits.takes_missing)
+        encoding = encoder, compact(fitted.encoding)
     model, params = with_winners(model, fitted.params)
-    classifier = Classifier(model, compact(params), info, task.classes, task.targets, features, mask)
+    public = model, compact(params), info, task.classes, task.targets
+    classifier = Classifier(*public, _features=features, _present=mask, _encoding=encoding)
     return classifier, reports.about_one_fit(info, present, task.classes, task.targets)
 
 

@@ -1,5 +1,6 @@
 """A linear model's weights, carried back through its feature maps to the user's own units."""
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -8,12 +9,16 @@ from jaxtyping import Float
 
 from jaxclass.core.chain import steps_of
 from jaxclass.core.model import Model, Params, Traits
-from jaxclass.core.params import HasLinearForm, LinearForm, LinearMap
+from jaxclass.core.params import HasLinearForm, LinearForm, LinearMap, NamesFeatures
+from jaxclass.features.columns import ColumnFits, Columns, branches_of
+from jaxclass.features.parallel import Parallel
 
 if TYPE_CHECKING:
     import pandas
 
 INTERCEPT = "(intercept)"
+
+Steps = list[tuple[Model, Params]]
 
 
 def coefficients(model: Model, params: Params, through_maps: bool = True) -> np.ndarray:
@@ -35,17 +40,57 @@ def _linear_forms(model: Model, params: Params, through_maps: bool) -> list[Line
     else:
         raise ValueError(f"only a linear model has coefficients, but this is a {type(last).__name__}")
 
-    for place, (step, fitted) in reversed(list(enumerate(maps))) if through_maps else ():
+    return [_before(maps, form) for form in forms] if through_maps else forms
+
+
+def _own_steps(steps: Steps) -> Steps:
+    """Without a table's default encodings, which keep each feature in its place and lend it their units."""
+    return [
+        (step, fitted) for step, fitted in steps if not (isinstance(step, Parallel) and step.keeps_columns)
+    ]
+
+
+def _before(maps: Steps, form: LinearForm) -> LinearForm:
+    """The same prediction from the input of these maps, or the output of a first one that is not linear."""
+    for place, (step, fitted) in reversed(list(enumerate(_own_steps(maps)))):
         fitted = jax.tree.map(np.asarray, fitted)
-        if isinstance(fitted, LinearMap):
-            forms = [_with_every_axis(fitted.linear_form_before(form)) for form in forms]
-        elif (
-            place > 0 or not Traits.of(step).keeps_columns
-        ):  # A first one lends its own units, as tfidf does.
+        if isinstance(step, Columns):
+            form = _before_columns(step, fitted, form)
+        elif isinstance(fitted, LinearMap):
+            form = _with_every_axis(fitted.linear_form_before(form))
+        elif place > 0 or not (Traits.of(step).keeps_columns or isinstance(fitted, NamesFeatures)):
             raise ValueError(
                 f"{type(step).__name__} is not linear, so there are no coefficients on the columns of X"
             )
-    return forms
+    return form
+
+
+def _before_columns(columns: Columns, fitted: ColumnFits, form: LinearForm) -> LinearForm:
+    no_bias = np.zeros_like(form.b)
+    each = [
+        _before(branch.steps, LinearForm(form.w[branch.outputs], no_bias, form.origin[branch.outputs]))
+        for branch in branches_of(columns, fitted)
+    ]
+    w, b, origin = zip(*each, strict=True)
+    return LinearForm(np.concatenate(w), form.b + sum(b), np.concatenate(origin))
+
+
+def coefficient_names(model: Model, params: Params, names: list[Any]) -> list[Any]:
+    """Of the rows of `coefficients`, from the names of the features of X."""
+    steps = _own_steps(steps_of(model, params))
+    if not steps:
+        return names
+    first, fitted = steps[0]
+    base = Traits.of(first).each_label
+    if base is not None:
+        return coefficient_names(base, jax.tree.map(operator.itemgetter(0), fitted), names)
+    if not isinstance(first, Columns):
+        return fitted.names_after(names) if isinstance(fitted, NamesFeatures) else names
+    return [
+        name
+        for branch in branches_of(first, fitted)
+        for name in coefficient_names(branch.model, branch.params, [names[place] for place in branch.inputs])
+    ]
 
 
 def _with_every_axis(form: LinearForm) -> LinearForm:

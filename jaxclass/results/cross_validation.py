@@ -19,9 +19,9 @@ from jaxclass.engine.levels import at_one_level
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
 from jaxclass.models.wrappers.each_target import lift, with_own_settings
-from jaxclass.results import confidence, reports
+from jaxclass.results import confidence, fates, reports
 from jaxclass.results.classifier import Classifier, compact, fit_classifier, with_winners
-from jaxclass.results.coefficients import coefficients, named_by_fold
+from jaxclass.results.coefficients import coefficient_names, coefficients, named_by_fold
 from jaxclass.results.estimates import Estimate, OutOfFold, on_test_rows, ranks_across_folds, require_options
 from jaxclass.results.goals import read_goal
 from jaxclass.results.importances import importances
@@ -88,7 +88,10 @@ class CrossValidation:
 
     @functools.cached_property
     def _verdict(self) -> list[str]:
-        lines = reports.about_direction(self._metric())
+        model = self.grid.models[np.ravel(self.best_index)[0]]
+        lines = fates.about_columns(model, self._task.features.schema) + reports.about_direction(
+            self._metric()
+        )
         if np.ndim(self.best_index):
             return [
                 *lines,
@@ -207,7 +210,12 @@ class CrossValidation:
             tables = np.stack(own, axis=-1)
         else:
             tables = self._coefficients(self._candidate(candidate, "coefficients"))
-        return named_by_fold(tables, self._task.features.names, self._outputs)
+        return named_by_fold(tables, self._coefficient_names(candidate), self._outputs)
+
+    def _coefficient_names(self, candidate: int | None) -> list[Any]:
+        index = int(np.ravel(self.best_index)[0]) if candidate is None else candidate
+        fitted = with_winners(self._as_fitted(index), self.params(index, 0))
+        return coefficient_names(*fitted, self._task.features.names)
 
     def _coefficients(self, candidate: int, folds: Iterable[int] | None = None) -> np.ndarray:
         """`[folds, features + 1, outputs]`."""
@@ -532,7 +540,9 @@ class CrossValidation:
         require_count("top", top, 1)
         curve = grids.curve_through(self.grid.settings, x, self._one_winner("plot_coefficients"))
         paths = np.stack([self._mean_coefficients(index)[:-1] for index in curve.members])
-        return grids.coefficient_paths(curve, paths, self._task.features.names, self._outputs, label, top, ax)
+        return grids.coefficient_paths(
+            curve, paths, self._coefficient_names(None), self._outputs, label, top, ax
+        )
 
     def _mean_coefficients(self, candidate: int) -> np.ndarray:
         folds = np.unique(np.linspace(0, len(self.folds) - 1, _MOST_AVERAGED).astype(int))

@@ -4,17 +4,18 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxclass.core.data import Matrix, holds_float64, narrowed_scores
+from jaxclass.core.joined import Joined
 from jaxclass.core.model import Params
 from jaxclass.core.packing import pack, unpack
 from jaxclass.core.rows import Streamed
 from jaxclass.core.sparse import Sparse
-from jaxclass.core.views import Affine, is_sparse
+from jaxclass.core.views import Affine
 from jaxclass.core.wording import listed
 from jaxclass.engine.levels import at_one_level
 from jaxclass.engine.padding import block_of_rows
@@ -39,15 +40,9 @@ class _Lanes(NamedTuple):
     shuffle: np.ndarray  # [lanes]
 
 
-def features_by_column(features: Features, wanted: Any) -> dict[Any, range]:
+def _wanted_columns(features: Features, wanted: Any) -> dict[Any, list[int]]:
     """The features that each of the user's columns became, or each of the `wanted` ones."""
-    names = features.names
-    sizes = [1] * len(names)
-    if features.schema is not None:
-        names = [column.name for column in features.schema]
-        sizes = [len(column.names) for column in features.schema]
-    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    every = dict(zip(names, itertools.starmap(range, ends), strict=True))
+    every = features.by_column()
     if wanted is None:
         if len(every) > _MOST_UNASKED:
             raise ValueError(
@@ -87,25 +82,39 @@ class _Mixer:
     def __init__(self, X: Matrix) -> None:
         self._view = X if isinstance(X, Affine) else None
         base: Any = X if self._view is None else X.base
-        self.is_sparse = is_sparse(X)
-        self._values: Any = unpack(cast(Sparse, base)) if self.is_sparse else np.asarray(base)
-        self.width = self._values.nnz // len(X) + 1 if self.is_sparse else X.shape[1]
+        self._joined = base if isinstance(base, Joined) else None
+        parts = [base] if self._joined is None else self._joined.parts
+        self._parts: list[Any] = [
+            unpack(part) if isinstance(part, Sparse) else np.asarray(part) for part in parts
+        ]
+        self.width = math.ceil(sum(part.size for part in self._parts) / len(X)) or 1
 
     def __call__(self, rows: np.ndarray, donors: np.ndarray, swapped: np.ndarray, lane: np.ndarray) -> Matrix:
-        own = self._values[rows]
-        given = self._values[donors]
-        if self.is_sparse:
-            from scipy.sparse import csr_array
-
-            mask = csr_array(swapped)[lane]
-            base = pack(own - own.multiply(mask) + given.multiply(mask), own.dtype, for_training=False)
-        else:
-            base = np.where(swapped[lane], given, own)
+        spans = [slice(None)] if self._joined is None else self._joined.spans
+        base, *texts = (
+            _mixed(part[rows], part[donors], swapped[:, span], lane)
+            for part, span in zip(self._parts, spans, strict=True)
+        )
+        if self._joined is not None:
+            base = Joined(base, tuple(texts))
         return base if self._view is None else Affine(base, self._view.scale, self._view.shift)
 
 
+def _mixed(own: Any, given: Any, swapped: np.ndarray, lane: np.ndarray) -> Any:
+    from scipy.sparse import csr_array, vstack
+
+    if isinstance(own, np.ndarray):
+        return np.where(swapped[lane], given, own)
+    if np.array_equal(swapped.any(1), swapped.all(1)):  # A mask would be dense.
+        mixed = vstack([own, given], "csr")[np.arange(len(lane)) + len(lane) * swapped[lane, 0]]
+    else:
+        mask = csr_array(swapped)[lane]
+        mixed = own - own.multiply(mask) + given.multiply(mask)
+    return pack(mixed, own.dtype, for_training=False)
+
+
 def shuffled_scores(
-    outcomes: Outcomes, candidate: int, columns: list[range], donors: np.ndarray
+    outcomes: Outcomes, candidate: int, columns: list[list[int]], donors: np.ndarray
 ) -> Iterator[np.ndarray]:
     """Tables of held-out scores: with nothing shuffled, and then for each column and each shuffle."""
     table = outcomes.task.held_out
@@ -131,12 +140,12 @@ def shuffled_scores(
         scores = narrowed_scores(np.concatenate(blocks)[:total], table.weight.dtype)
         return scores.reshape(-1, len(rows), *shape)
 
-    pairs = [(range(0), 0), *itertools.product(columns, range(len(donors)))]
+    pairs = [([], 0), *itertools.product(columns, range(len(donors)))]
     features = np.arange(task.data.X.shape[1])
     together = max(_BLOCK_ENTRIES // max(table.rows.size * math.prod(shape), len(features)), 1)
     for first in range(0, len(pairs), together):
         some, shuffles = zip(*pairs[first : first + together], strict=True)
-        swapped = np.array([(features >= each.start) & (features < each.stop) for each in some])
+        swapped = np.array([np.isin(features, each) for each in some])
         lanes = _Lanes(swapped, np.array(shuffles))
         scores = np.zeros((len(some), *table.rows.shape, *shape), table.weight.dtype)
         with outcomes.task.in_float64_if(holds_float64(params)):
@@ -162,7 +171,7 @@ def importances(
     task = outcomes.task
     if len(task.features.shape) != 1 or isinstance(task.data.X, Streamed) or task.before_precomputing:
         raise ValueError("importances() needs a table in memory, and no frozen network before the model")
-    every = features_by_column(task.features, wanted)
+    every = _wanted_columns(task.features, wanted)
     used = {name: features for name, features in every.items() if features}
     donors = draw_donors(task, shuffles, seed)
 

@@ -14,7 +14,7 @@ from jaxclass.engine.resources import Resources
 from jaxclass.engine.running import Outcome
 from jaxclass.engine.task import Task, held_out
 from jaxclass.inputs.features import Features
-from jaxclass.inputs.task import with_names_placed
+from jaxclass.inputs.task import told
 from jaxclass.models.wrappers.each_target import lift
 from jaxclass.results.classifier import Classifier
 from jaxclass.results.cross_validation import CrossValidation
@@ -86,10 +86,13 @@ def _users_code(given: Any, needs: dict[str, int], features: Features, classes: 
     n = 4096
     like = jax.ShapeDtypeStruct
     y = like((n,) if targets is None else (n, len(targets)), np.int32)
-    rows: Any = like((n, *features.shape), float_dtype()), y, like((n,), float_dtype()), like((n,), np.int32)
+    X: Any = like((n, *features.shape), float_dtype())
+    if features.texts:
+        X = features.encode(features.as_in_training(np.zeros((1, *features.shape))))[np.zeros(n, int)]
+    rows: Any = X, y, like((n,), float_dtype()), like((n,), np.int32)
     for each in given if isinstance(given, list) else [given]:
         models = each.models if isinstance(each, Grid) else [each] if is_model(each) else []
-        models = with_names_placed(models, features)
+        models = told(models, features)
         for family in families(models):
             model = models[family.first]
             model = model if targets is None else lift(model)
@@ -97,8 +100,10 @@ def _users_code(given: Any, needs: dict[str, int], features: Features, classes: 
     return encode.foreign
 
 
-def _classifier(features: Features, present: Any, cut: float | None = None, **public: Any) -> Classifier:
-    return Classifier(**public, _features=features, _present=present, _cut=cut)
+def _classifier(
+    features: Features, present: Any, cut: float | None = None, encoding: Any = None, **public: Any
+) -> Classifier:
+    return Classifier(**public, _features=features, _present=present, _cut=cut, _encoding=encoding)
 
 
 def _results(model: Grid, **saved: Any) -> CrossValidation:

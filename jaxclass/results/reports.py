@@ -13,6 +13,7 @@ from jaxclass.engine.grid import Grid, written
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
 from jaxclass.results.estimates import Estimate
+from jaxclass.results.fates import about_columns
 from jaxclass.selection.choice import beats
 from jaxclass.selection.scoring import METRICS, Metric
 
@@ -216,9 +217,5 @@ def of_classifier(
         f"Model: {model!r}",
         f"{'Classes' if targets is None else 'Targets'}: {listed(map(repr, labels.tolist()))}",
     ]
-    headings = {"number": "Numbers", "date": "Dates", "category": "Categories", "identifier": "Left out"}
-    for kind, heading in headings.items():
-        names = [str(column.name) for column in features.schema or () if column.kind == kind]
-        if names:
-            lines.append(f"{heading}: {listed(names)}")
+    lines += about_columns(model, features.schema)
     return Summary(f"Classifier on {len(features.names):,} features", None, lines, about_fits(info))

@@ -10,8 +10,10 @@ import numpy as np
 from jaxclass.core.chain import steps_of
 from jaxclass.core.checks import require_count
 from jaxclass.core.model import Model, Params, Traits
-from jaxclass.core.params import HasImportances, shares
+from jaxclass.core.params import HasImportances, NamesFeatures, shares
 from jaxclass.core.wording import label
+from jaxclass.features.columns import Columns, branches_of
+from jaxclass.inputs.columns import in_stored_order, needs_encoding
 from jaxclass.inputs.features import Features
 from jaxclass.inputs.labels import UserColumn, ranks
 from jaxclass.models.trees.adaboost import Votes
@@ -52,8 +54,12 @@ def importances(model: Model, params: Params, features: Features, given: Any) ->
             f"but the model is a {type(last).__name__}"
         )
     total = np.asarray(fitted.importances(last), float)
+    if given is None and needs_encoding(features.schema) and _keeps_columns(model):
+        places = {name: own for name, own in features.by_column(asked=False).items() if own}
+        gains = np.array([total[own].sum() for own in places.values()])
+        return pandas.Series(shares(gains), list(places), name="importance")
     sets = _category_numbers(fitted)
-    column_names = names(model, features, given, len(total), sets)
+    column_names = names(model, params, features, given, len(total), sets)
     columns = np.arange(len(total)) if sets is None else np.flatnonzero(sets <= 1)
     return pandas.Series(shares(total[columns]), [column_names[each] for each in columns], name="importance")
 
@@ -86,7 +92,29 @@ def one_tree(model: Model, params: Params, member: int | None) -> Nodes:
     return jax.tree.map(lambda leaf: np.asarray(leaf)[member], nodes)
 
 
-def names(model: Model, features: Features, given: Any, count: int, sets: np.ndarray | None) -> list[Any]:
+def _keeps_columns(model: Model) -> bool:
+    return all(Traits.of(step).keeps_columns for step, _ in steps_of(model)[:-1])
+
+
+def _names_after(maps: list[tuple[Model, Params]], names: list[Any]) -> list[Any] | None:
+    """Those of the output of these maps, unless one mixes its columns."""
+    for step, fitted in maps:
+        if isinstance(step, Columns):
+            by_place = {}
+            for branch in branches_of(step, fitted):
+                own = _names_after(branch.steps, [names[place] for place in branch.inputs])
+                by_place |= zip(branch.outputs, own or [f"x{place}" for place in branch.outputs], strict=True)
+            names = [by_place[place] for place in range(len(by_place))]
+        elif isinstance(fitted, NamesFeatures):
+            names = fitted.names_after(names)
+        elif not Traits.of(step).keeps_columns:
+            return None
+    return names
+
+
+def names(
+    model: Model, params: Params, features: Features, given: Any, count: int, sets: np.ndarray | None
+) -> list[Any]:
     """Of the features that the last step sees. The user's hold while no earlier step mixes columns.
 
     Where categories are split as `sets`, each indicator has the name of its column.
@@ -100,11 +128,10 @@ def names(model: Model, features: Features, given: Any, count: int, sets: np.nda
             )
         return list(given) if len(given) == count else [list(given)[column] for column in column_of]
     if sets is not None:
-        return [column.name for column in features.schema or () for _ in column.names]
-    known = features.columns if features.words is None else features.words.tolist()
-    if known is None or not all(Traits.of(step).keeps_columns for step, _ in steps_of(model)[:-1]):
-        return [f"x{number}" for number in range(count)]
-    return list(known)
+        stored = in_stored_order(features.schema)
+        return [each.name if each.kind == "category" else name for each in stored for name in each.names]
+    known = _names_after(steps_of(model, params)[:-1], features.names)
+    return known if known and len(known) == count else [f"x{number}" for number in range(count)]
 
 
 def margins(
@@ -148,8 +175,8 @@ def _categories(features: Features) -> list[str]:
     """For each feature of a DataFrame, the category that it stands for, if it is an indicator."""
     return [
         repr(column.categories[place]) if place < len(column.categories) else "missing"
-        for column in features.schema or ()
-        for place in range(len(column.names))
+        for column in in_stored_order(features.schema)
+        for place in range(column.width)
     ]
 
 
@@ -197,12 +224,18 @@ def _shortest_threshold(nodes: Nodes, node: int, offset: Fraction) -> float:
 
 
 def branches(
-    model: Model, nodes: Nodes, features: Features, given: Any, classes: list[Any], depth: int | None
+    model: Model,
+    params: Params,
+    nodes: Nodes,
+    features: Features,
+    given: Any,
+    classes: list[Any],
+    depth: int | None,
 ) -> list[Branch]:
     if depth is not None:
         require_count("depth", depth, 1)
     sets = _category_numbers(nodes)
-    feature_names = names(model, features, given, len(nodes.origin), sets)
+    feature_names = names(model, params, features, given, len(nodes.origin), sets)
     categories = _categories(features)
     found = []
     waiting = [(0, -1, "")]

@@ -183,7 +183,7 @@ def _tile_shape(stack: Stack, data: Data, folds: int) -> Shape:
     steps_share = wish.shared_bytes or wish.walks_paths
     lanes = whole.steps * folds if stack.staged else max(wish.lanes, folds) if steps_share else folds
     room = max(_MOST_SCORES // (len(data.y) * math.prod(data.score_shape)), 1)
-    shape = fill(whole, Tiling(min(lanes, room)), stack.staged)
+    shape = fill(whole, Tiling(min(lanes, room), fold_by_fold=wish.fold_by_fold), stack.staged)
     return shape if stack.staged or steps_share else shape._replace(steps=1)
 
 

@@ -18,7 +18,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.data import Matrix
-from jaxclass.core.sparse import Sparse
+from jaxclass.core.joined import Compressed
 from jaxclass.solvers.conjugate import minimize_lanes
 from jaxclass.solvers.losses import LogLoss
 from jaxclass.solvers.problem import TINY, VANISHED, ModelLoss, Problem, Solution, is_wide, proven_tolerance
@@ -42,7 +42,7 @@ def first_try(loss: ModelLoss, X: Matrix, problem: Problem, start: Solution) -> 
 def suits(loss: ModelLoss, X: Matrix, lanes: int) -> bool:
     n, d = X.shape
     is_small = d <= _WIDEST and lanes * n * d * d <= _MOST_FLOPS
-    return is_small and not isinstance(X, Sparse) and not is_wide(X) and isinstance(loss, LogLoss)
+    return is_small and not isinstance(X, Compressed) and not is_wide(X) and isinstance(loss, LogLoss)
 
 
 class _Newton(NamedTuple):

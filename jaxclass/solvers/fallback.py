@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.data import cast
-from jaxclass.core.sparse import Sparse
+from jaxclass.core.joined import Compressed
 from jaxclass.core.views import multiply, squares
 from jaxclass.solvers import newton
 from jaxclass.solvers.lanes import as_lane
@@ -32,21 +32,23 @@ _MOST_COPIED = 2**26  # Entries of a float32 X. XLA sets aside room for the copy
 _ON_THE_MARGIN = 1e-4  # The barrier leaves support rows within about 1e-8 of it.
 
 
-def is_possible(X: Array | Sparse, outputs: int) -> bool:
+def is_possible(X: Array | Compressed, outputs: int) -> bool:
     stored = max(leaf.size for leaf in jax.tree.leaves(X))
     return newton_unknowns(X, outputs) is not None and (X.dtype == jnp.float64 or stored <= _MOST_COPIED)
 
 
-def smooth(loss: ModelLoss, X: Array | Sparse, problem: Problem, found: Solution, needed: Array) -> Solution:
+def smooth(
+    loss: ModelLoss, X: Array | Compressed, problem: Problem, found: Solution, needed: Array
+) -> Solution:
     return as_lane(_where_needed, (_smooth, loss), X, (problem, needed), found, in_float64=True)
 
 
-def hinge(hard: bool, X: Array | Sparse, problem: Problem, found: Certified, needed: Array) -> Certified:
+def hinge(hard: bool, X: Array | Compressed, problem: Problem, found: Certified, needed: Array) -> Certified:
     return as_lane(_where_needed, (_hinge, hard), X, (problem, needed), found, in_float64=True)
 
 
 def _where_needed(
-    options: tuple[Callable[..., T], object], X: Array | Sparse, lanes: tuple[Problem, Array], found: T
+    options: tuple[Callable[..., T], object], X: Array | Compressed, lanes: tuple[Problem, Array], found: T
 ) -> T:
     solver, setting = options
 
@@ -73,7 +75,7 @@ class _Stored(NamedTuple):
     slope: Float[Array, "outputs n"]
 
 
-def _minimize(loss: ModelLoss, X: Array | Sparse, problem: Problem, start: Array) -> _Stored:
+def _minimize(loss: ModelLoss, X: Array | Compressed, problem: Problem, start: Array) -> _Stored:
     """Rounding theta to float32 may undo the optimum, so the gap is that of the rounded one."""
     found = newton.minimize(loss, X, problem, start.astype(jnp.float64))
     # A slight stretch keeps rows that are exactly on the margin from being rounded to its wrong side.
@@ -88,13 +90,13 @@ def _minimize(loss: ModelLoss, X: Array | Sparse, problem: Problem, start: Array
     )
 
 
-def _smooth(loss: ModelLoss, X: Array | Sparse, problem: Problem, before: Solution) -> Solution:
+def _smooth(loss: ModelLoss, X: Array | Compressed, problem: Problem, before: Solution) -> Solution:
     found = _minimize(loss, X, problem, before.theta)
     converged = (found.gap <= proven_tolerance(problem)) & ~found.vanished
     return Solution(found.theta, found.objective, found.steps, converged, found.vanished)
 
 
-def _hinge(hard: bool, X: Array | Sparse, problem: Problem, before: Certified) -> Certified:
+def _hinge(hard: bool, X: Array | Compressed, problem: Problem, before: Certified) -> Certified:
     if hard:
         problem = problem._replace(l2=_negligible_l2(X, problem))
     found = _minimize(Hinge(), X, problem, before.theta)
@@ -116,7 +118,7 @@ def _hinge(hard: bool, X: Array | Sparse, problem: Problem, before: Certified) -
     )
 
 
-def _negligible_l2(X: Array | Sparse, problem: Problem) -> Array:
+def _negligible_l2(X: Array | Compressed, problem: Problem) -> Array:
     """A soft margin is the hard one once l2 is below margin^2 / n, and float64 sees none below 1e-15."""
     size = multiply(problem.weight, squares(X)) * problem.scale**2
     return 1e-30 * jnp.min(size, where=size > 0, initial=1.0) * problem.weight.max()

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxclass.core.sparse import Sparse
+from jaxclass.core.joined import Compressed
 from jaxclass.core.views import as_array
 from jaxclass.solvers import span
 from jaxclass.solvers.problem import Derivatives, Problem, is_wide
@@ -22,7 +22,7 @@ _NULL = 1e-14  # A smaller share of the largest singular value is rounding error
 
 
 def newton_step(
-    X: Array | Sparse, problem: Problem, loss: Derivatives, slope: Array, curvature: Array
+    X: Array | Compressed, problem: Problem, loss: Derivatives, slope: Array, curvature: Array
 ) -> Float[Array, "outputs d+1"]:
     """-H^-1 g, where the penalty has this `slope` and `curvature` in w, of shape `[outputs, d]`."""
     residual = problem.weight * loss.slope

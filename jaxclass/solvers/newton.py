@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.sparse import Sparse
+from jaxclass.core.joined import Compressed
 from jaxclass.core.views import multiply, squares
 from jaxclass.native.library import unless_interrupted
 from jaxclass.solvers import hessian
@@ -69,7 +69,7 @@ class _State(NamedTuple):
     going: Array
 
 
-def minimize(loss: ModelLoss, X: Array | Sparse, problem: Problem, start: Array) -> Optimum:
+def minimize(loss: ModelLoss, X: Array | Compressed, problem: Problem, start: Array) -> Optimum:
     """The best proven point on the way from `start`, or the last point if none was proven."""
     J = functools.partial(objective, loss, X, problem)
     at_zero = J(jnp.zeros_like(start))
@@ -142,7 +142,7 @@ def _penalty_derivatives(problem: Problem, w: Array, barrier: Array) -> tuple[Ar
 
 
 def _newton_line(
-    loss: ModelLoss, X: Array | Sparse, problem: Problem, theta: Array, barrier: Array, least: Array
+    loss: ModelLoss, X: Array | Compressed, problem: Problem, theta: Array, barrier: Array, least: Array
 ) -> _Line:
     scale = per_coefficient(problem.scale, 1)
     z = margins(X, theta * scale, problem)
@@ -162,7 +162,7 @@ def _row_factors(problem: Problem) -> Array | int:
     return 1 if problem.row_scale is None else problem.row_scale
 
 
-def _prove(loss: ModelLoss, X: Array | Sparse, problem: Problem, line: _Line) -> tuple[Array, Array]:
+def _prove(loss: ModelLoss, X: Array | Compressed, problem: Problem, line: _Line) -> tuple[Array, Array]:
     """The duality gap, and the rows' slopes that prove it."""
     w = line.theta[:, :-1]
     of_loss = line.of_loss
@@ -179,12 +179,12 @@ def _prove(loss: ModelLoss, X: Array | Sparse, problem: Problem, line: _Line) ->
 
 
 def _is_balanced(
-    X: Array | Sparse, problem: Problem, of_rows: Array, of_penalty: Array, size: Array
+    X: Array | Compressed, problem: Problem, of_rows: Array, of_penalty: Array, size: Array
 ) -> Array:
     """Whether the step did solve Newton's equation, as it cannot where there is slope but no curvature."""
     factor = problem.weight * _row_factors(problem)
     pull = multiply(factor * of_rows, X) * problem.scale
-    terms = multiply(factor * size, X.map(jnp.abs) if isinstance(X, Sparse) else jnp.abs(X))
+    terms = multiply(factor * size, X.map(jnp.abs) if isinstance(X, Compressed) else jnp.abs(X))
     for_w = jnp.abs(pull + of_penalty) <= _IMBALANCE * terms * jnp.abs(problem.scale) + _IMBALANCE * jnp.abs(
         of_penalty
     )
@@ -220,7 +220,7 @@ def _step_length(loss: ModelLoss, problem: Problem, line: _Line) -> Array:
     return 2 ** jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.array(_STEP_EXPONENTS))[0]
 
 
-def _with_exact_zeros(loss: ModelLoss, X: Array | Sparse, problem: Problem, best: Optimum) -> Array:
+def _with_exact_zeros(loss: ModelLoss, X: Array | Compressed, problem: Problem, best: Optimum) -> Array:
     """The barrier leaves an unused coefficient near gap / l1. One on an outlier is as small, but in use."""
     value = objective(loss, X, problem, best.theta)
     size = jnp.abs(best.theta[:, :-1])

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.sparse import Sparse
+from jaxclass.core.joined import Compressed
 from jaxclass.core.views import as_array
 from jaxclass.solvers.diagonal import diagonal as hessian_diagonal
 from jaxclass.solvers.problem import TINY, Batch, is_factored
@@ -192,7 +192,9 @@ def _squared_lengths(
     probes = unit * _signs((8, X.shape[1]), X.dtype)
     return jnp.minimum(
         jnp.mean(
-            (((X @ probes.T).T if isinstance(X, Sparse) else probes @ X.T) - (probes @ mean)[:, None]) ** 2, 0
+            (((X @ probes.T).T if isinstance(X, Compressed) else probes @ X.T) - (probes @ mean)[:, None])
+            ** 2,
+            0,
         ),
         1 / TINY,
     )

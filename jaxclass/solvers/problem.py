@@ -15,8 +15,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.data import Data, Matrix
+from jaxclass.core.joined import Compressed
 from jaxclass.core.sparse import Sparse
-from jaxclass.core.views import is_sparse, multiply
+from jaxclass.core.views import Affine, multiply
 from jaxclass.functional import penalties
 from jaxclass.native import library
 
@@ -157,7 +158,7 @@ def unpenalized(problem: Problem) -> Bool[Array, " d"]:
 def margins(X: Matrix, theta: Float[Array, "*outputs d+1"], problem: Problem) -> Array:
     """w X' + c, but 0 on rows of weight 0, where no loss can then overflow."""
     w = theta[..., :-1].reshape(-1, X.shape[1])
-    z = (multiply(X, w.T).T if isinstance(X, Sparse) else multiply(w, X.T)).reshape(*theta.shape[:-1], -1)
+    z = (multiply(X, w.T).T if isinstance(X, Compressed) else multiply(w, X.T)).reshape(*theta.shape[:-1], -1)
     z = z if problem.row_scale is None else z * problem.row_scale[..., None, :]
     return jnp.where(problem.weight[..., None, :] > 0, z + theta[..., -1:], 0)
 
@@ -176,7 +177,7 @@ def project(theta: Float[Array, "*lanes outputs d+1"], free: Bool[Array, "*lanes
     return theta - mask * theta.sum(-2, keepdims=True) / jnp.maximum(mask.sum(-2, keepdims=True), 1)
 
 
-def objective(loss: Loss, X: Array | Sparse, problem: Problem, theta: Array) -> Float[Array, ""]:
+def objective(loss: Loss, X: Array | Compressed, problem: Problem, theta: Array) -> Float[Array, ""]:
     """J of one lane with an elastic net and no tilt, written plainly for automatic differentiation."""
     z = margins(X, theta * per_coefficient(problem.scale, 1), problem)
     w = theta[:, :-1]
@@ -266,24 +267,25 @@ def is_wide(X: Matrix) -> bool:
     return d >= 2 * n
 
 
-def is_factored(X: Array | Sparse, problem: Problem) -> bool:
+def is_factored(X: Array | Compressed, problem: Problem) -> bool:
     """Whether a factor costs less than the iterations that it saves."""
     d = X.shape[1]
-    if isinstance(X, Sparse) and (d > _MAX_SPARSE_WIDTH or problem.row_scale is not None):
+    if isinstance(X, Compressed) and (d > _MAX_SPARSE_WIDTH or problem.row_scale is not None):
         return False
     return d <= _MAX_FACTOR_WIDTH and problem.free.shape[-1] * d * d <= _MAX_FACTOR_ENTRIES
 
 
-def suits_the_span(X: Array | Sparse) -> bool:
-    return not isinstance(X, Sparse) and is_wide(X) and len(X) <= _MAX_ROWS
+def suits_the_span(X: Array | Compressed) -> bool:
+    return not isinstance(X, Compressed) and is_wide(X) and len(X) <= _MAX_ROWS
 
 
 def suits_the_dual(data: Data) -> bool:
     """For the CPU's kernel, as a first try. Narrower data has a factor, which takes fewer passes."""
-    return data.provisional and is_sparse(data.X) and data.X.shape[1] > _MAX_SPARSE_WIDTH and library.in_use()
+    all_sparse = isinstance(data.X, Affine) and isinstance(data.X.base, Sparse)
+    return data.provisional and all_sparse and data.X.shape[1] > _MAX_SPARSE_WIDTH and library.in_use()
 
 
-def newton_unknowns(X: Array | Sparse, outputs: int) -> int | None:
+def newton_unknowns(X: Array | Compressed, outputs: int) -> int | None:
     """The size of the system that a step of the sturdy solver solves, or None if that is too large."""
     n, d = X.shape
     if is_wide(X) and outputs * n * d > _MOST_ENTRIES:
@@ -299,7 +301,7 @@ def proven_tolerance(problem: Problem) -> Array:
     return jnp.maximum(HIDDEN * problem.tolerance, 8e-4)
 
 
-def needs_fallback(X: Array | Sparse, problem: Problem, finished: Array, iterations: Array) -> Array:
+def needs_fallback(X: Array | Compressed, problem: Problem, finished: Array, iterations: Array) -> Array:
     """Whether a lane has a sound problem but no proof, and was not asked to stop early."""
     sound = problem.free.any() & (problem.l2 >= 0) & (True if problem.l1 is None else problem.l1 >= 0)
     if newton_unknowns(X, len(problem.free)) is None or not problem.is_elastic_net:
@@ -312,7 +314,7 @@ def stopped_early(iterations: Array, max_iterations: Array) -> Array:
     return (iterations >= max_iterations) & (max_iterations < _EARLY)
 
 
-def with_patience(X: Array | Sparse, problem: Problem) -> Problem:
+def with_patience(X: Array | Compressed, problem: Problem) -> Problem:
     """The problem for a quick solver, which gives up once the sturdy one would have been quicker.
 
     Newton's method takes up to 100 steps, each worth at least half an iteration for every unknown.

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.sparse import Sparse
+from jaxclass.core.joined import Compressed
 from jaxclass.solvers.diagonal import Diagonal
 from jaxclass.solvers.losses import SoftmaxLoss
 from jaxclass.solvers.problem import TINY, Batch, dot, each, unpenalized
@@ -88,7 +88,7 @@ def orthogonal(lanes: Batch, slopes: Slopes, pull: Theta, curvature: Diagonal, w
 
 def _rounding(lanes: Batch, slopes: Slopes) -> Theta:
     """How far rounding X can move X'u. A root mean square would overstate it beside an outlier."""
-    X = lanes.X.map(jnp.abs) if isinstance(lanes.X, Sparse) else jnp.abs(lanes.X)
+    X = lanes.X.map(jnp.abs) if isinstance(lanes.X, Compressed) else jnp.abs(lanes.X)
     return jnp.finfo(slopes.dtype).eps / 2 * lanes._replace(X=X).pull_back(jnp.abs(slopes))
 
 

@@ -30,9 +30,9 @@ _LARGEST_INPUT = 1e3  # Of a network.
 def may_be_read_otherwise(models: Sequence[Model], task: Task[Features]) -> set[str]:
     """The parts of a job whose digests the same arguments may no longer give."""
     features = task.features
-    has_dates = any(column.kind == "date" for column in features.schema or ())
+    has_new_kinds = any(column.kind in ("date", "code", "text") for column in features.schema or ())
     parts = set()
-    if has_dates or not str(features.names).isascii():  # Named months, and Unicode's forms and marks.
+    if has_new_kinds or not str(features.names).isascii():  # Unicode's forms and marks.
         parts |= {"X"}
     if not str(task.classes.tolist()).isascii():
         parts |= {"y", "folds"}

@@ -15,6 +15,7 @@ from jax import Array
 from jaxclass.core.data import Data
 from jaxclass.core.fitting import class_scores, fit_checked
 from jaxclass.core.folds import Folds
+from jaxclass.core.joined import Joined
 from jaxclass.core.model import Model, Traits
 from jaxclass.core.rows import Streamed
 from jaxclass.core.user_code import digest_with_constants
@@ -23,7 +24,7 @@ from jaxclass.engine.resources import Placement
 from jaxclass.engine.task import Task
 from jaxclass.inputs.arrays import UserRows, is_scipy
 from jaxclass.inputs.features import Features
-from jaxclass.inputs.task import read_table, with_names_placed
+from jaxclass.inputs.task import read_table, told
 from jaxclass.models.wrappers.each_target import lift
 from jaxclass.selection.choice import Simplicity
 from jaxclass.selection.scoring import METRICS, Criterion
@@ -37,10 +38,12 @@ _IDENTIFYING = {Folds: ("ids", "repeat"), Simplicity: ("kind", "rank")}
 # Fields that older checkpoints lack, with their encoded defaults, at which they stay out of a digest.
 _OPTIONAL: dict[str, dict[str, Any]] = {
     "Candidate": {"at_limit": {"set": []}},
+    "Impute": {"strategy": "mean", "flags": False},
     "Linear": {"factors": None, "groups": None, "penalty": None},
     "Logistic": {"factors": None, "groups": None},
     "MLP": {"loss": None},
     "Net": {"loss": None},
+    "Tfidf": {"ngrams": {"tuple": [1, 1]}, "analyzer": "word", "terms": None},
 }
 
 
@@ -56,11 +59,11 @@ class Fingerprint:
         self._models = grid.models
         self._task = task.as_read
         self._users_metric = None
-        self.digests = _digests(read_table(X, task.data.weight).values, self._models, self._task)
+        self.digests = _digests(_values(X, self._models, task), self._models, self._task)
         if criterion is not None:
             self.digests["metric"] = _digest(criterion.metric.name, criterion.pools(task.held_out))
             self._users_metric = None if criterion.metric.name in METRICS else criterion.metric.function
-        placed = with_names_placed(self._models, task.features)
+        placed = told(self._models, task.features)
         self.digests |= _users_code(placed, self._users_metric, self._task.data)
 
     def against(self, saved: dict[str, str], format_version: int) -> tuple[list[str], set[int]]:
@@ -100,12 +103,23 @@ class Fingerprint:
         return may_be_wrong(self._models, self._task)
 
 
+def _values(X: UserRows, models: list[Model], task: Task[Features]) -> Any:
+    if task.features.schema is not None:
+        return task.features.read(X)[0]
+    return read_table(X, task.data.weight, models).values
+
+
+def _arrays(values: Any) -> list[Any]:
+    if isinstance(values, Joined):
+        return [array for part in values.parts for array in _arrays(part)]
+    return [values.indptr, values.indices, values.data] if is_scipy(values) else [values]
+
+
 def _digests(values: Any, models: list[Model], task: Task) -> dict[str, str]:
     """`values` is X before it is encoded."""
     grid, encode = _encoded(models)
-    parts = (values.indptr, values.indices, values.data) if is_scipy(values) else (values,)
     return {
-        "X": _digest(values.shape, *parts),
+        "X": _digest(values.shape, *_arrays(values)),
         "y": _digest(task.data.y, task.data.n_classes),
         "weights": _digest(task.data.weight, task.class_factors, task.balanced),
         "groups": _digest(task.data.group),

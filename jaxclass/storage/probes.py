@@ -56,7 +56,8 @@ def probe_scores(features: Features, score: Callable[[Any], np.ndarray], size: i
     """What a classifier's `score` gives, `size` numbers a row. It covers classes and modules too."""
     rows = _made_up(np.random.RandomState(0), features.shape, np.dtype(float), np.zeros(0))
     if features.offset is not None and features.unit is not None:
-        rows = rows * features.unit + features.offset
+        dense = slice(len(features.unit))
+        rows[:, dense] = rows[:, dense] * features.unit + features.offset
     scores = []
     for row in rows[::2]:
         try:

@@ -13,11 +13,11 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclass.core.checks import number, require_count
 from jaxclass.core.data import Data, Matrix, against_the_rest, positive_classes, require_one_label, signs
 from jaxclass.core.fitting import ABSENT_LOG_ODDS, map_labels
+from jaxclass.core.joined import Compressed
 from jaxclass.core.model import Info, Tiling, Traits, model, path, static
 from jaxclass.core.packing import pack, unpack
 from jaxclass.core.params import with_length
 from jaxclass.core.rows import in_blocks
-from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine, as_array, as_view, multiply
 from jaxclass.functional import predictions
 from jaxclass.functional.kernels import Kernel, resolve
@@ -66,7 +66,7 @@ class SupportRows:
             return jax.device_put(np.asarray(array).take(keep, axis))
 
         base = self.rows.base
-        if not isinstance(base, Sparse):
+        if not isinstance(base, Compressed):
             base = kept(base)
         elif axis == 0:
             base = pack(unpack(base)[keep], base.dtype, for_training=True)

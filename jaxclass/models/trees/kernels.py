@@ -18,7 +18,7 @@ from jaxclass.models.trees.reweighting import Voting
 from jaxclass.models.trees.rounds import LONGEST_STEP, Rounds
 from jaxclass.models.trees.targets import NEWTON, Sample
 from jaxclass.native import library
-from jaxclass.native.matrix import matrix_arguments
+from jaxclass.native.matrix import matrix_arguments, sparse_entries
 
 _CRITERIA = ("gini", "entropy", NEWTON)
 _ALIGNMENT = 64
@@ -33,8 +33,7 @@ Table = UInt8[Array, "blocks 64"]  # Only the kernels can read it.
 def binned(X: Affine, weight: Float[Array, " n"], bins: int | None, category: np.ndarray) -> Table:
     arguments = matrix_arguments(X, category)
     counts = np.array([min(bins or 0, len(X)), category.max() * category.any()], np.int32)
-    sparse_entries = np.size(arguments[1])
-    dimensions = (ctypes.c_int64 * 6)(*X.shape, sparse_entries, *counts, X.dtype.itemsize)
+    dimensions = (ctypes.c_int64 * 6)(*X.shape, sparse_entries(arguments), *counts, X.dtype.itemsize)
     kernels: Any = library.loaded()
     table = jax.ShapeDtypeStruct(
         (kernels.jaxclass_table_bytes(dimensions) // _ALIGNMENT, _ALIGNMENT), np.uint8
