@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars
 import scipy.sparse
 from sklearn.model_selection import ShuffleSplit
 
@@ -37,6 +38,16 @@ def _texts(X: np.ndarray) -> list[str]:
     return [" ".join(np.repeat(["ant", "bee", "cat", "dog", "eel", "fox"], row.astype(int))) for row in X]
 
 
+def _prose(X: np.ndarray) -> pd.DataFrame:
+    """With a text, and a category of too many values for indicators."""
+    return _frame(X).assign(body=_texts(X), shop=[f"s{row % 40}" for row in ROWS])
+
+
+def _by_column() -> Any:
+    maps = {"gappy": jc.impute("median", flags=True), "kind": jc.target_encode(), "c": "drop"}
+    return jc.columns(maps, rest=jc.standardize())
+
+
 INPUTS: dict[str, Callable[[np.ndarray], Any]] = {
     "floats": lambda X: X,
     "jax": jnp.asarray,
@@ -47,6 +58,9 @@ INPUTS: dict[str, Callable[[np.ndarray], Any]] = {
     "sparse": scipy.sparse.csr_array,
     "frame": _frame,
     "texts": _texts,
+    "prose": _prose,
+    "codes": lambda X: _prose(X).drop(columns="body"),
+    "polars": lambda X: polars.from_pandas(_prose(X)),
 }
 LABELS: dict[str, Callable[[np.ndarray], Any]] = {
     "two": lambda y: 2 * (y == 0) - 1,
@@ -63,6 +77,10 @@ MAPS: dict[str, Callable[[], list[Any]]] = {
     "fourier": lambda: [jc.fourier(8)],
     "nystroem": lambda: [jc.nystroem(8)],
     "tfidf": lambda: [jc.tfidf()],
+    "ngrams": lambda: [jc.tfidf(ngrams=2)],
+    "median": lambda: [jc.impute("median", flags=True)],
+    "columns": lambda: [_by_column()],
+    "characters": lambda: [jc.columns({"body": jc.tfidf(ngrams=(2, 3), analyzer="char")})],
     "function": lambda: [jc.feature_map(jnp.tanh)],
 }
 MODELS: dict[str, Callable[[int], Any]] = {  # Of a size, 1 or 2.
@@ -75,6 +93,7 @@ MODELS: dict[str, Callable[[int], Any]] = {  # Of a size, 1 or 2.
     "oblique": lambda size: jc.tree(size, split="oblique"),
     "forest": lambda size: jc.forest(2 * size, 3),
     "adaboost": lambda size: jc.adaboost(3 * size),
+    "gradient": lambda size: jc.gradient_boosting(3 * size, depth=2),
     "mlp": lambda size: jc.mlp(4, epochs=size, batch=16),
 }
 WRAPPERS: dict[str, Callable[[Any], Any]] = {

@@ -21,10 +21,12 @@ class Joined:
     Attributes:
         numbers: The dense columns, of which there may be none.
         texts: A Sparse for each column of text; or before they go to the device, a SciPy CSR matrix.
+        standardized: The view that holds it gives each of the numbers a variance of 1.
     """
 
     numbers: Any
     texts: tuple[Any, ...]
+    standardized: bool = dataclasses.field(default=False, metadata={"static": True})
 
     __array_ufunc__ = None
     ndim = 2

@@ -32,6 +32,7 @@ from jaxclass.engine.task import Task
 MAX_FOLDS = 256  # In a tile. Each holds a few vectors of all rows.
 _DENSE_LANES = 25  # Fewer waste the matrix products. More lose warm starts, and wait for the slowest.
 _SPARSE_LANES = 5  # Sparse products gain less from width than from good starts.
+_ROWS_OF_ALL_LANES = 2**22
 _COARSE_FOLDS = 5  # The usual count, and half of the next most usual.
 _COARSE_STEPS = Ladder(1, least=16)
 _ACCELERATOR_WIDTH = 4  # Times a CPU's lanes.
@@ -224,14 +225,16 @@ def wished(task: Task, resources: Resources, family: Family) -> Tiling:
         lanes = min(family.length, max(resources.max_bytes // score_bytes, 1)) * len(task.folds)
     else:
         width = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_WIDTH
-        lanes = max(width * wish.lanes, len(task.folds))
+        lanes = max(width * wish.lanes, 1 if wish.fold_by_fold else len(task.folds))
     return wish._replace(lanes=resources.max_lanes or lanes)
 
 
 def _usual_lanes(data: Data) -> int:
     """Past four classes, each of which is a column of the products, fewer lanes make them as wide."""
     lanes = _SPARSE_LANES if is_sparse(data.X) else _DENSE_LANES
-    return min(lanes, 4 * lanes // data.n_classes)
+    lanes = min(lanes, 4 * lanes // data.n_classes)
+    # Each holds about ten vectors of all rows, which would dwarf a tall and narrow X.
+    return min(lanes, max(_ROWS_OF_ALL_LANES // len(data.y), math.prod(data.X.shape[1:]) // 4, 1))
 
 
 def _whole_fits(task: Task, resources: Resources, family: Family, wanted: int) -> int:

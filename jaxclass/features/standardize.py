@@ -1,5 +1,6 @@
 """Centre and scale each feature by the training rows, without copying X."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -53,7 +54,10 @@ class Standardize:
         return Moments(X.shift, mean * X.scale, jnp.where(varies, deviation, 1)), Info()
 
     def apply(self, params: Moments, X: Matrix) -> Affine:
-        return (as_view(X) - params.origin - params.offset) / params.scale
+        view = (as_view(X) - params.origin - params.offset) / params.scale
+        if is_joined(view):
+            return dataclasses.replace(view, base=dataclasses.replace(view.base, standardized=True))
+        return view
 
 
 def standardize() -> Standardize:

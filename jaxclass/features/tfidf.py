@@ -145,7 +145,8 @@ def tfidf(
 
 
 def _lengths(ngrams: Any) -> tuple[int, int]:
-    least, most = ngrams if isinstance(ngrams, tuple) and len(ngrams) == 2 else (1, ngrams)
+    pair: Any = ngrams if isinstance(ngrams, tuple) and len(ngrams) == 2 else (1, ngrams)
+    least, most = pair
     require_count("the least of ngrams", least, 1)
     require_count("ngrams", most, least)
     if most > _LONGEST:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxclass.core.data import float_dtype
-from jaxclass.core.joined import Joined, numbers_of
+from jaxclass.core.joined import Joined
 from jaxclass.core.packing import pack
 from jaxclass.core.views import Affine
 from jaxclass.features.encoding import Slot
@@ -183,7 +183,8 @@ class Features:
     def read(self, X: UserRows) -> tuple[Any, list[str]]:
         """New rows, checked, and remarks on them. A DataFrame's columns are taken by name."""
         X = as_pandas(X)
-        if self._has_numbered_columns and isinstance(X, np.ndarray | jax.Array | list) and not is_text(X):
+        is_array = isinstance(X, np.ndarray | jax.Array | list)
+        if is_array and self._has_numbered_columns and not is_text(X):
             X = as_frame(X, width=len(self.by_column()))
         if self.schema is not None and hasattr(X, "iloc") and not is_frame(X):
             raise ValueError("X must be a DataFrame, but is a Series; for one row, write X.iloc[[0]]")
@@ -346,7 +347,7 @@ def loses_digits(values: Any, features: Features, live: np.ndarray, every_digit:
 
     A model that reads `every_digit`, as `time % 60` does, gets X with its offsets put back.
     """
-    values = numbers_of(values)
+    values = values.numbers if features.texts else values
     if values.ndim != 2 or not values.shape[1]:
         return False
     sample, columns = _sample_of(values, live, _SAMPLE_ROWS)

@@ -41,10 +41,12 @@ def numeric_table(frame: Any, live: np.ndarray) -> tuple[Table, list[str]]:
     require_distinct(list(frame.columns))
     usual = _read_schema(frame, live, requests_for(list(frame.columns), ()))
     schema = tuple(map(_without_a_map, usual))
-    _require_features(schema, len(frame))
     lost = [repr(new.name) for old, new in zip(usual, schema, strict=True) if old.is_used != new.is_used]
-    remark = f"Left out, as only jc.fit and the studies encode prose and many categories: {listed(lost)}."
-    return _table(frame, schema, {}), [remark] if lost else []
+    cause = f"only jc.fit and the studies encode prose, or over {_MOST_PURE_INDICATORS:,} categories"
+    if not any(column.is_used for column in schema):
+        raise ValueError(f"X has no features but {listed(lost)}, and {cause}")
+    _require_features(schema, len(frame))
+    return _table(frame, schema, {}), [f"Left out, as {cause}: {listed(lost)}."] if lost else []
 
 
 def _without_a_map(column: Column) -> Column:

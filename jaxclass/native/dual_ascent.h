@@ -26,7 +26,7 @@ struct DualFit {
   Array<bool> converged;
 
   explicit DualFit(Lane& lane) : X(lane) {
-    require(X.is_one_sparse_part(), "X must be sparse");
+    require(X.is_sparse, "X must be sparse");
     int32_t number = lane.number<int32_t>();
     require(number >= 0 && number <= int32_t(DualLoss::kLogistic), "there is no such loss");
     loss = DualLoss(number);
@@ -136,15 +136,21 @@ class Bundle {
 
   // w is that of the unscaled X.
   JAXCLASS_INLINE void margins(size_t row, Real* h) const {
-    Pack even;
-    Pack odd;
-    auto [entry, end] = X_.entries(row);
-    for (; entry + 1 < end; entry += 2) {
-      even += Pack::at(&w_[size_t(X_.column[entry]) * kWidth]) * X_.values[entry];
-      odd += Pack::at(&w_[size_t(X_.column[entry + 1]) * kWidth]) * X_.values[entry + 1];
+    Pack sum = Pack::at(intercept_);
+    for (size_t feature = 0; feature < dense_; ++feature)
+      sum += Pack::at(&w_[feature * kWidth]) * X_.numbers[row * dense_ + feature];
+    for (size_t own = row; own < X_.sparse_rows(); own += X_.n) {
+      Pack even;
+      Pack odd;
+      auto [entry, end] = X_.entries(own);
+      for (; entry + 1 < end; entry += 2) {
+        even += Pack::at(&w_[size_t(X_.column[entry]) * kWidth]) * X_.values[entry];
+        odd += Pack::at(&w_[size_t(X_.column[entry + 1]) * kWidth]) * X_.values[entry + 1];
+      }
+      if (entry < end) even += Pack::at(&w_[size_t(X_.column[entry]) * kWidth]) * X_.values[entry];
+      sum += (even + odd) * X_.row_scale[own];
     }
-    if (entry < end) even += Pack::at(&w_[size_t(X_.column[entry]) * kWidth]) * X_.values[entry];
-    Pack::at(h) = (even + odd) * X_.row_scale[row] + Pack::at(intercept_);
+    Pack::at(h) = sum;
   }
 
   struct alignas(64) Standing {
@@ -167,13 +173,19 @@ class Bundle {
   }
 
   JAXCLASS_INLINE void add_row(size_t row, const Real* factors, Real* sums) const {
-    Pack scaled = Pack::at(factors) * X_.row_scale[row];
     const Real* values = X_.values.data;
     const Real* scale = X_.scale.data;
     const int32_t* column = X_.column.data;
-    for (auto [entry, end] = X_.entries(row); entry < end; ++entry) {
-      size_t feature = column[entry];
-      Pack::at(sums + feature * kWidth) += scaled * (values[entry] * scale[feature] * scale[feature]);
+    for (size_t feature = 0; feature < dense_; ++feature) {
+      Real value = X_.numbers[row * dense_ + feature];
+      Pack::at(sums + feature * kWidth) += Pack::at(factors) * (value * scale[feature] * scale[feature]);
+    }
+    for (size_t own = row; own < X_.sparse_rows(); own += X_.n) {
+      Pack scaled = Pack::at(factors) * X_.row_scale[own];
+      for (auto [entry, end] = X_.entries(own); entry < end; ++entry) {
+        size_t feature = column[entry];
+        Pack::at(sums + feature * kWidth) += scaled * (values[entry] * scale[feature] * scale[feature]);
+      }
     }
   }
 
@@ -343,6 +355,7 @@ class Bundle {
 
   Group<DualFit<Real>> fits_;
   const Features<Real>& X_;
+  const size_t dense_ = X_.numbers.shape[1];  // Columns.
   const std::vector<Real>& lengths_;
   const Threads& threads_;
   std::vector<uint32_t> live_;

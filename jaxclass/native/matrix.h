@@ -39,9 +39,7 @@ struct Features {
            chunks == other.chunks && row_scale == other.row_scale && scale == other.scale;
   }
 
-  bool is_one_sparse_part() const {
-    return is_sparse && numbers.shape[1] == 0 && size_t(chunks.shape[0]) == n;
-  }
+  size_t sparse_rows() const { return chunks.shape[0]; }  // Of all parts together.
 
   const Real* dense_row(size_t row) const { return &numbers[row * d]; }
 
@@ -62,7 +60,7 @@ struct Features {
     for (size_t feature = 0; feature < width; ++feature) {
       if (numbers[row * width + feature] != 0) visit(feature, numbers[row * width + feature]);
     }
-    for (size_t own = row; own < size_t(chunks.shape[0]); own += n) {
+    for (size_t own = row; own < sparse_rows(); own += n) {
       int64_t begin = chunks[2 * own];
       int64_t last = chunks[2 * own + 1];
       require(0 <= begin && begin <= last && last <= values.shape[0], "a sparse row lies outside X");

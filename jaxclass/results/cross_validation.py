@@ -89,9 +89,9 @@ class CrossValidation:
     @functools.cached_property
     def _verdict(self) -> list[str]:
         model = self.grid.models[np.ravel(self.best_index)[0]]
-        lines = fates.about_columns(model, self._task.features.schema) + reports.about_direction(
-            self._metric()
-        )
+        schema = self._task.features.schema
+        lines = fates.about_columns(model, schema) if schema else []
+        lines += reports.about_direction(self._metric())
         if np.ndim(self.best_index):
             return [
                 *lines,

@@ -34,10 +34,8 @@ def kinds(model: Model, schema: Schema) -> dict[Any, str]:
     }
 
 
-def about_columns(model: Model, schema: Schema | None) -> list[str]:
+def about_columns(model: Model, schema: Schema) -> list[str]:
     """A line for each kind of column, and for each of the user's maps that follows."""
-    if schema is None:
-        return []
     columns = _columns_of(model)
     alike = collections.defaultdict(list)
     for name, kind in kinds(model, schema).items():

@@ -106,7 +106,8 @@ def _mixed(own: Any, given: Any, swapped: np.ndarray, lane: np.ndarray) -> Any:
     if isinstance(own, np.ndarray):
         return np.where(swapped[lane], given, own)
     if np.array_equal(swapped.any(1), swapped.all(1)):  # A mask would be dense.
-        mixed = vstack([own, given], "csr")[np.arange(len(lane)) + len(lane) * swapped[lane, 0]]
+        both: Any = vstack([own, given], "csr")
+        mixed = both[np.arange(len(lane)) + len(lane) * swapped[lane, 0]]
     else:
         mask = csr_array(swapped)[lane]
         mixed = own - own.multiply(mask) + given.multiply(mask)

@@ -217,5 +217,5 @@ def of_classifier(
         f"Model: {model!r}",
         f"{'Classes' if targets is None else 'Targets'}: {listed(map(repr, labels.tolist()))}",
     ]
-    lines += about_columns(model, features.schema)
+    lines += about_columns(model, features.schema or ())
     return Summary(f"Classifier on {len(features.names):,} features", None, lines, about_fits(info))

@@ -16,8 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.joined import Compressed
-from jaxclass.core.sparse import Sparse
-from jaxclass.core.views import Affine, multiply
+from jaxclass.core.views import is_joined, is_sparse, multiply
 from jaxclass.functional import penalties
 from jaxclass.native import library
 
@@ -279,10 +278,14 @@ def suits_the_span(X: Array | Compressed) -> bool:
     return not isinstance(X, Compressed) and is_wide(X) and len(X) <= _MAX_ROWS
 
 
-def suits_the_dual(data: Data) -> bool:
+def may_suit_the_dual(data: Data) -> bool:
     """For the CPU's kernel, as a first try. Narrower data has a factor, which takes fewer passes."""
-    all_sparse = isinstance(data.X, Affine) and isinstance(data.X.base, Sparse)
-    return data.provisional and all_sparse and data.X.shape[1] > _MAX_SPARSE_WIDTH and library.in_use()
+    return data.provisional and is_sparse(data.X) and data.X.shape[1] > _MAX_SPARSE_WIDTH and library.in_use()
+
+
+def suits_the_dual(data: Data) -> bool:
+    """It has no preconditioner, so beside words it cannot take numbers in their own units."""
+    return may_suit_the_dual(data) and (not is_joined(data.X) or data.X.base.standardized)
 
 
 def newton_unknowns(X: Array | Compressed, outputs: int) -> int | None:

@@ -62,6 +62,22 @@ def test_prose_beside_numbers_is_tfidf_that_standardize_leaves_alone(tmp_path):
     assert fitted.coefficients().drop(["price", "(intercept)"]).idxmax().startswith("body: good")
 
 
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+def test_two_wide_texts_beside_numbers_reach_the_optimum_of_the_dense_matrix(loss):
+    X, y = reviews()
+    random = np.random.default_rng(0)
+    X = X[["price", "body"]].fillna(90)
+    X["title"] = [" ".join(f"w{each}" for each in random.integers(3000, size=8)) for _ in y]
+    head = jc.logistic(L2) if loss == "logistic" else jc.svm(L2)
+    fitted = jc.fit(jc.chain(jc.standardize(), head), X, y)
+    parts = [("price", StandardScaler(), ["price"]), ("body", words(), "body"), ("title", words(), "title")]
+    dense = ColumnTransformer(parts, sparse_threshold=0).fit_transform(X)
+    alone = jc.fit(head, dense, y)
+    assert dense.shape[1] > 1024
+    np.testing.assert_allclose(fitted.info.objective, alone.info.objective, rtol=2e-3)
+    np.testing.assert_allclose(fitted.scores(X), alone.scores(dense), atol=0.1)
+
+
 def test_the_settings_of_a_columns_maps_are_axes_of_a_grid():
     X, y = reviews()
 

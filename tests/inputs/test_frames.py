@@ -113,7 +113,7 @@ def test_doubtful_columns_are_reported():
         fitted = jc.fit(NearestMean(), frame, Y)
     (message,) = (str(each.message) for each in caught)
     for part in (
-        "texts: 'name', 'ticket'",
+        "nearly every row: 'name', 'ticket'",
         "row numbers: 'number'",
         "['Round', 'round']",
     ):
@@ -123,10 +123,12 @@ def test_doubtful_columns_are_reported():
 
 
 def test_limits_on_categories():
-    with pytest.raises(ValueError, match="1,001 categories"):
+    with pytest.raises(ValueError, match=r"no features but 'code', .* over 1,000 categories"):
         jc.data(pd.DataFrame({"code": pd.Categorical(range(1001))}), np.arange(1001) % 2)
     with pytest.raises(ValueError, match="pass that column alone"):
-        jc.data(pd.DataFrame({"text": [f"some words {k}" for k in range(90)]}), Y)
+        jc.data(pd.DataFrame({"text": [f"word{k}" for k in range(90)]}), Y)
+    with pytest.warns(jc.FitWarning, match="Left out, as only jc.fit .*: 'text'"):
+        jc.data(pd.DataFrame({"text": [f"some more words {k}" for k in range(90)], "size": 1.5}), Y)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ ADULT = [
 
 
 @pytest.mark.parametrize(
-    ("file", "options", "target", "left_out", "most_error"),
+    ("file", "options", "target", "encoded", "most_error"),
     [
         ("adult/adult.data", {"names": ADULT}, "income", [], 0.155),
         ("titanic.csv", {}, "Survived", ["Name", "Ticket", "Cabin"], 0.22),
@@ -34,7 +34,7 @@ ADULT = [
         ("bank-additional/bank-additional.csv", {"sep": ";"}, "y", [], 0.095),
     ],
 )
-def test_from_read_csv_to_a_reloaded_model(file, options, target, left_out, most_error, tmp_path):
+def test_from_read_csv_to_a_reloaded_model(file, options, target, encoded, most_error, tmp_path):
     X = pd.read_csv(real_folder("tabular") / file, **options)
     y = X.pop(target)
     cv = jc.cross_validate(jc.grid(scaled_logistic, l2=[1e-2, 1e-4]), X, y)
@@ -42,7 +42,7 @@ def test_from_read_csv_to_a_reloaded_model(file, options, target, left_out, most
     fitted.save(tmp_path / "model")
     loaded = jc.load(tmp_path / "model")
     assert cv.scores["error"][cv.best_index].mean() < most_error
-    assert [name for name, kind in loaded.columns.items() if kind == "identifier"] == left_out
+    assert [name for name, kind in loaded.columns.items() if kind in ("text", "code")] == encoded
     np.testing.assert_array_equal(loaded.predict_proba(X), fitted.predict_proba(X))
     if target == "income":
         test = pd.read_csv(real_folder("tabular") / "adult/adult.test", names=ADULT, skiprows=1)

@@ -8,7 +8,7 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 import jaxclass as jc
-from jaxclass.inputs.text import count_words
+from jaxclass.inputs.text import count_terms
 from tests.support import TIGHT, compilations, counts, newton
 
 COUNTS, Y = counts(90, 300, 3)
@@ -101,14 +101,14 @@ def test_misuse_is_named():
     ids=range(8),
 )
 def test_marks_and_joiners_belong_to_their_words_in_either_unicode_form(text):
-    matrix, words = count_words([unicodedata.normalize(form, text) for form in ("NFC", "NFD")], None)
+    matrix, words, _ = count_terms([unicodedata.normalize(form, text) for form in ("NFC", "NFD")])
     assert words.tolist() == sorted(unicodedata.normalize("NFC", text).split())
     assert (matrix.toarray() == 1).all()
 
 
 def test_invisible_characters_make_no_new_words():
     text = "Hy\u00adphen hyphen\u200d \u200chyphen \u2764\ufe0f\u200d\U0001f525 one\u200btwo"
-    assert count_words([text], None)[1].tolist() == ["hyphen", "one", "two"]
+    assert count_terms([text]).terms.tolist() == ["hyphen", "one", "two"]
 
 
 def test_a_saved_model_keeps_the_words_that_it_was_trained_with(tmp_path):
@@ -116,7 +116,7 @@ def test_a_saved_model_keeps_the_words_that_it_was_trained_with(tmp_path):
     fitted.save(tmp_path / "new")
     with zipfile.ZipFile(tmp_path / "new") as new, zipfile.ZipFile(tmp_path / "old", "w") as old:
         index = json.loads(new.read("jaxclass.json"))
-        del index["content"]["features"]["fields"]["marks"]
+        del index["content"]["features"]["fields"]["sections"]
         for name in new.namelist():
             old.writestr(name, json.dumps(index) if name == "jaxclass.json" else new.read(name))
     text = "war\u0941law"

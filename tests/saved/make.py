@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 import jaxclass as jc
 from jaxclass.storage.archive import VERSION
-from tests.support import blobs, messy, scaled_logistic
+from tests.support import blobs, messy, reviews, scaled_logistic
 
 FOLDER = Path(__file__).parent
 
@@ -33,7 +33,10 @@ def cases():
         jc.fourier(6),
     )
     families = jc.grid(jc.tree, depth=[1, 2]) + jc.grid(jc.logistic, l2=[1.0, 0.1])
+    by_column = {"body": jc.tfidf(ngrams=2), "price": jc.impute("median", flags=True), "kind": jc.one_hot()}
     return {
+        "prose": (scaled_logistic(0.1), *reviews()),
+        "columns": (jc.chain(jc.columns(by_column, rest=jc.standardize()), jc.logistic(0.1)), *reviews()),
         "table": (scaled_logistic(0.1), frame.assign(name=[f"n{k}" for k in range(90)]), y),
         "maps": (jc.chain(*maps, jc.one_vs_rest(jc.linear(jc.losses.squared_hinge, l1=1e-3))), X, three),
         "texts": (jc.chain(jc.tfidf(), jc.svm(0.1)), texts, np.column_stack([y == "yes", three == 0])),

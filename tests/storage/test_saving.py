@@ -58,7 +58,7 @@ def test_files_of_every_version_open_and_survive_another_saving(path, tmp_path):
 
 def test_this_version_has_files_and_every_built_in_model_has_a_name():
     assert {path.stem for path in (FOLDER / str(archive.VERSION)).glob("*.jaxclass")} == set(CASES)
-    unseen = {"Columns", "EachLabeling", "InSpan", "InterceptOnly", "NullModel", "SeenCategories"}
+    unseen = {"EachLabeling", "InSpan", "InterceptOnly", "NullModel", "SeenCategories", "Stored"}
     for module in pkgutil.walk_packages(jc.__path__, "jaxclass."):
         members = {} if module.name.endswith("__main__") else vars(importlib.import_module(module.name))
         for name, kind in members.items():

@@ -20,7 +20,7 @@ from jaxclass.models.linear.left_out import anchor_for, leave_one_out
 from jaxclass.models.linear.per_feature import PerFeature
 from jaxclass.solvers import coordinates, dual_ascent
 from jaxclass.solvers.losses import LogLoss, SoftmaxLoss
-from jaxclass.solvers.problem import ModelLoss, suits_the_dual
+from jaxclass.solvers.problem import ModelLoss, may_suit_the_dual
 
 
 @model
@@ -50,7 +50,7 @@ def _tiling(model: Any, loss: ModelLoss, data: Data) -> Tiling | None:
     """Where a CPU kernel fits the model, it wants many lanes at once."""
     if model.l1 is None:
         has_dual = loss in dual_ascent.LOSSES and data.n_classes == 2 and treats_features_alike(model)
-        return dual_ascent.tiling(data, outputs=1) if has_dual and suits_the_dual(data) else None
+        return dual_ascent.tiling(data, outputs=1) if has_dual and may_suit_the_dual(data) else None
     is_elastic_net = model.groups is None and getattr(model, "penalty", None) is None
     return coordinates.tiling(data) if is_elastic_net and coordinates.has_loss(loss) else None
 

@@ -32,7 +32,7 @@ from jaxclass.solvers.duality import balanced, reported
 from jaxclass.solvers.lanes import without_derivative
 from jaxclass.solvers.losses import Hinge, SquaredHinge
 from jaxclass.solvers.multipliers import Certified, minimize_hinge, uncertified
-from jaxclass.solvers.problem import needs_fallback, suits_the_dual, with_patience
+from jaxclass.solvers.problem import may_suit_the_dual, needs_fallback, suits_the_dual, with_patience
 from jaxclass.solvers.smooth import solve_lane
 
 
@@ -137,7 +137,7 @@ def _fit_squared(model: "Svm", data: Data, start: Margins | None) -> tuple[Margi
 
 def _tiling(data: Data) -> Tiling | None:
     outputs = 1 if data.n_classes == 2 else data.n_classes
-    return dual_ascent.tiling(data, outputs) if suits_the_dual(data) else None
+    return dual_ascent.tiling(data, outputs) if may_suit_the_dual(data) else None
 
 
 @model
