@@ -6,6 +6,8 @@ import jax
 import pytest
 from threadpoolctl import threadpool_limits
 
+from jaxclass.engine.tiles import TilePrograms
+
 # JAX's caches grow to millions of objects, which each full collection would walk.
 gc.set_threshold(50_000, 20, 20)
 
@@ -44,6 +46,16 @@ def quick_compilation(request, monkeypatch):
     is_quick = not {"real_data", "optimized"} & set(request.keywords)
     jax.config.update("jax_disable_most_optimizations", is_quick)
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_quick))  # For the processes that it starts.
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """The tiles that were fitted."""
+    tiles, call = [], TilePrograms.__call__
+    monkeypatch.setattr(
+        TilePrograms, "__call__", lambda self, *inputs: tiles.extend(inputs[0]) or call(self, *inputs)
+    )
+    return tiles
 
 
 @pytest.fixture

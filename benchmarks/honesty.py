@@ -100,12 +100,50 @@ def coverage(design: str, n: int, group_size: int, repeats: int = 500) -> dict[s
 
 
 def intervals() -> dict[str, Any]:
+    return _for_each_design(coverage)
+
+
+def _for_each_design(simulate: Callable[[str, int, int], Any]) -> dict[str, Any]:
     sizes = (100, 1), (1000, 1), (100, 5), (1000, 10)
     return {
-        f"{design}, n={n}, groups of {size}": coverage(design, n, size)
+        f"{design}, n={n}, groups of {size}": simulate(design, n, size)
         for design in DESIGNS
         for n, size in sizes
     }
+
+
+def blend_on_noise(repeats: int = 200) -> dict[str, float]:
+    grid, _ = DESIGNS["features"]
+
+    def trial(random: np.random.Generator, seed: int) -> dict[str, Any]:
+        X, y, _ = gaussians(random, 100, np.zeros(200))
+        ours = jc.cross_validate(grid, X, y, seed=seed).estimate(blend=True)
+        return {"estimate": ours.value, "covers": ours.low <= 0.5 <= ours.high}
+
+    return _means(trial, repeats)
+
+
+def blend_coverage(design: str, n: int, group_size: int, repeats: int = 100) -> dict[str, float]:
+    """A blend is not linear, so its true error is counted on 20,000 new rows."""
+    grid, mean = DESIGNS[design]
+    X_new, y_new, _ = gaussians(np.random.default_rng([0, 1]), 20_000, mean)
+
+    def trial(random: np.random.Generator, seed: int) -> dict[str, Any]:
+        X, y, groups = gaussians(random, n, mean, group_size)
+        cv = jc.cross_validate(grid, X, y, seed=seed, groups=groups)
+        truth = np.mean(cv.blend().predict(X_new) != y_new)
+        ours = cv.estimate(blend=True)
+        return {
+            "covers": ours.low <= truth <= ours.high,
+            "excess": ours.value - truth,
+            "width": ours.high - ours.low,
+        }
+
+    return _means(trial, repeats)
+
+
+def blends() -> dict[str, Any]:
+    return {"noise": blend_on_noise()} | _for_each_design(blend_coverage)
 
 
 def rejections(kind: str, repeats: int = 1000) -> float:
@@ -169,7 +207,7 @@ def penalties(repeats: int = 20) -> dict[str, float]:
     return _means(trial, repeats)
 
 
-RUNS = {run.__name__: run for run in (noise, intervals, permutations, conformal, penalties)}
+RUNS = {run.__name__: run for run in (noise, intervals, blends, permutations, conformal, penalties)}
 
 
 def main(names: list[str]) -> None:

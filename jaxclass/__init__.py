@@ -16,6 +16,7 @@ from jaxclass.core.views import as_array
 from jaxclass.datasets.image_files import read_image, read_images
 from jaxclass.datasets.readers import read_cifar, read_idx, read_libsvm
 from jaxclass.engine.grid import Grid, candidates, grid
+from jaxclass.engine.sampling import sample
 from jaxclass.features.columns import columns, one_hot
 from jaxclass.features.fixed_maps import feature_map, polynomial
 from jaxclass.features.impute import impute
@@ -51,6 +52,7 @@ from jaxclass.models.wrappers.averaging import ensemble
 from jaxclass.models.wrappers.calibrated import calibrated
 from jaxclass.models.wrappers.each_target import each_target
 from jaxclass.models.wrappers.one_vs_rest import one_vs_rest
+from jaxclass.results.blend import Blend
 from jaxclass.results.classifier import Classifier
 from jaxclass.results.confidence import Conformal
 from jaxclass.results.cross_validation import CrossValidation
@@ -66,6 +68,7 @@ from jaxclass.studies.lasso_path import lasso_path
 from jaxclass.studies.learning_curve import learning_curve
 from jaxclass.studies.permutation_test import PermutationTest, permutation_test
 from jaxclass.studies.plan import Plan, plan
+from jaxclass.studies.portfolio import portfolio
 from jaxclass.studies.tune_by_gradient import Descent, tune_by_gradient
 
 if _typing.TYPE_CHECKING:
@@ -75,6 +78,7 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Blend",
     "Classifier",
     "Conformal",
     "CrossValidation",
@@ -146,12 +150,14 @@ __all__ = [
     "permutation_test",
     "plan",
     "polynomial",
+    "portfolio",
     "predictions",
     "read_cifar",
     "read_idx",
     "read_image",
     "read_images",
     "read_libsvm",
+    "sample",
     "select_best",
     "split",
     "stages",

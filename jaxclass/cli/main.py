@@ -10,27 +10,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
 import pandas
 
 from jaxclass.cli import files, parquet
 from jaxclass.cli.choice import ties_to_log_loss
-from jaxclass.cli.defaults import NAMES, default_grid
 from jaxclass.cli.demo import demo
 from jaxclass.cli.labels import positive_label
 from jaxclass.core.checks import FitWarning
-from jaxclass.core.joined import Joined
-from jaxclass.inputs.arrays import is_scipy
 from jaxclass.inputs.columns import UnreadCell, as_numbers
-from jaxclass.inputs.task import read_table
 from jaxclass.results.classifier import Classifier
 from jaxclass.results.confidence import posteriors
 from jaxclass.results.cross_validation import CrossValidation
+from jaxclass.results.estimates import Estimate
 from jaxclass.results.loading import load
 from jaxclass.selection.scoring import METRICS
 from jaxclass.selection.thresholds import MEASURES, RATES
 from jaxclass.storage.archive import replacing
 from jaxclass.studies.cross_validate import cross_validate
+from jaxclass.studies.portfolio import NAMES, default_grid, outline_of, suitable
 
 _FOR_TRAINING = (
     "target",
@@ -57,6 +54,7 @@ _FOR_CSV = (
     "missing",
     "keep",
 )
+_FOR_A_BLEND = ("error", "log_loss", "brier", "top5_error", "auc")  # The metrics that its log-loss serves.
 _REMEDIES = {
     "number": "check --decimal, --thousands and --missing, or train with it in --categories or --drop",
     "date": "check --missing, or give the spelling of dates, as in --date-format %d/%m/%Y",
@@ -98,9 +96,9 @@ def _parser() -> _Parser:
         "--model",
         **several,
         type=str.lower,
-        choices=NAMES,
+        choices=(*NAMES, "auto"),
         metavar="NAME",
-        help=f"{', '.join(NAMES)} (default: logistic)",
+        help=f"{', '.join(NAMES)}; or auto, to blend those that suit the data (default: logistic)",
     )
     add("--folds", type=int, default=5, metavar="N", help="default: 5")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
@@ -193,10 +191,10 @@ def _choose(options: argparse.Namespace) -> None:
         raise ValueError("name the column of labels with --target")
     else:
         X, y, groups = files.libsvm(options.file)
-    # Standardizing would blow up the rare features of a truly sparse X.
-    scaled = not is_scipy(X) or X.nnz > np.prod(X.shape) / 4
-    variance = _scaled_features(X) if scaled else X.power(2).sum() / X.shape[0] or 1
-    grids = [default_grid(name, variance, scaled) for name in dict.fromkeys(options.model or ["logistic"])]
+    outline = outline_of(X, y)
+    asked = options.model or ["logistic"]
+    names = [name for each in asked for name in (suitable(outline) if each == "auto" else [each])]
+    grids = [default_grid(name, outline) for name in dict.fromkeys(names)]
     positive = positive_label(y, options.positive)
     classes = pandas.Series(y).nunique()
     if options.threshold is not None and classes > 2:
@@ -214,15 +212,27 @@ def _choose(options: argparse.Namespace) -> None:
         threshold = cv.threshold(**threshold)
     if threshold is not None:
         _print_threshold(cv, threshold)
+    blends = "auto" in asked and threshold is None and options.metric in _FOR_A_BLEND
+    fitted = _print_blend(cv) if blends else None
     if options.save:
-        cv.refit(threshold=threshold).save(options.save)
+        (fitted or cv.refit(threshold=threshold)).save(options.save)
         print(f"Saved {options.save}")
 
 
-def _scaled_features(X: Any) -> int:
-    """How many have a variance of 1 once they are standardized. A whole text counts as one."""
-    values = read_table(X, None).values
-    return values.numbers.shape[1] + len(values.texts) if isinstance(values, Joined) else values.shape[1]
+def _print_blend(cv: CrossValidation) -> Classifier:
+    blend = cv.blend()
+    print(f"\n{blend}")
+    try:
+        found = cv.estimate(metric=cv.metric, blend=True)
+    except ValueError as problem:
+        print(f"There is no estimate for the blend, as {problem}.")
+    else:
+        print(f"Honest estimate of the blend's {cv.metric}: {_with_interval(found)}.")
+    return blend
+
+
+def _with_interval(found: Estimate) -> str:
+    return f"{found.value:.4g} (90% interval {found.low:.4g} to {found.high:.4g})"
 
 
 def _print_threshold(cv: CrossValidation, threshold: float) -> None:
@@ -233,8 +243,7 @@ def _print_threshold(cv: CrossValidation, threshold: float) -> None:
         except ValueError as problem:
             print(f"No estimate of {metric} there: {problem}.")
         else:
-            interval = f"90% interval {found.low:.4g} to {found.high:.4g}"
-            print(f"Honest estimate of {metric} there: {found.value:.4g} ({interval}).")
+            print(f"Honest estimate of {metric} there: {_with_interval(found)}.")
 
 
 def _predict(options: argparse.Namespace) -> None:

@@ -1,7 +1,7 @@
 """Folds as O(n) ids, and the stratified and grouped ways to deal them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -50,6 +50,20 @@ class Folds:
         """The rows that train `fold`; multiply the row weights by it."""
         ids = self._ids_beside(fold)
         return (ids != fold) & (ids != UNUSED)
+
+    def split(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
+        """The numbers of each fold's training and held-out rows, as scikit-learn's `cv=` needs them."""
+        ids = np.asarray(self.ids)
+        rows = ids.shape[1] if X is None else (getattr(X, "shape", None) or [len(X)])[0]
+        if rows != ids.shape[1]:
+            raise ValueError(f"the folds are for {ids.shape[1]} rows, but X has {rows}")
+        for fold, layer in enumerate(np.asarray(self.repeat)):
+            held_out = ids[layer] == fold
+            yield np.flatnonzero(~held_out & (ids[layer] != UNUSED)), np.flatnonzero(held_out)
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """`len(folds)`, by scikit-learn's name."""
+        return len(self)
 
     def with_all_rows(self) -> "Folds":
         """One more fold, which trains on every row."""

@@ -1,6 +1,7 @@
 """Candidates: Models with the settings that made them, and the families of them that share a program."""
 
 import dataclasses
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -11,8 +12,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxclass.core.model import Model, is_model, leaf_roles, require_model
+from jaxclass.core.wording import listed
+from jaxclass.models.wrappers.class_weighted import class_weighted
 
 MAX_CANDIDATES = 100_000
+_MOST_LISTED = 4
 _ANY_COUNT = 2**31 - 1  # The largest int32, so that counts of stages tell no families apart.
 _COUNTS = ("stages", "inner stages")
 
@@ -45,6 +49,27 @@ class Grid:
         names = dict.fromkeys(candidate.name for candidate in self.candidates)
         return f"<Grid of {len(self)} candidates: {', '.join(names)}>"
 
+    def __str__(self) -> str:
+        by_name: dict[str, list[dict[str, Any]]] = {}
+        for candidate in self.candidates:
+            by_name.setdefault(candidate.name, []).append(candidate.settings)
+        lines = [f"  {name} ({len(rows)}): {_ranges(rows)}".rstrip(": ") for name, rows in by_name.items()]
+        return "\n".join([f"Grid of {len(self)} candidates", *lines])
+
+    def where(self, keeps: Callable[[dict[str, Any]], Any]) -> "Grid":
+        """The candidates whose `settings` pass a test, such as `lambda each: each["model"] != "mlp"`."""
+        kept = tuple(itertools.compress(self.candidates, map(keeps, self.settings)))
+        if not kept:
+            raise ValueError("no candidate passes that test")
+        return dataclasses.replace(self, candidates=kept)
+
+    def extended(self, more: "Grid") -> "Grid":
+        """With those of `more` whose Models it lacks. Candidates of one function stay one grid."""
+        known = {_identity(model) for model in self.models}
+        fresh = {_identity(candidate.model): candidate for candidate in more.candidates}
+        every = self.candidates + tuple(each for identity, each in fresh.items() if identity not in known)
+        return Grid(every, self.summed or len({candidate.name for candidate in every}) > 1)
+
     @property
     def models(self) -> list[Model]:
         """Each candidate's Model."""
@@ -59,20 +84,22 @@ class Grid:
 def grid(function: Callable[..., Model], /, **settings: Any) -> Grid:
     """Call `function` once for each combination of the axes, the last axis changing fastest.
 
-    Lists, ranges and arrays are axes. Anything else, tuples too, is passed as it is.
+    Lists, ranges and arrays are axes. Anything else, tuples too, is passed as it is. `class_weight` takes
+    the values that `cross_validate` does, and applies to the whole Model, unless `function` has such an
+    argument itself.
 
     >>> import jaxclass as jc
     >>> jc.grid(jc.logistic, l2=[0.1, 0.01], max_iterations=50).settings
     [{'l2': 0.1, 'max_iterations': 50}, {'l2': 0.01, 'max_iterations': 50}]
     """
-    fixed = frozenset(name for name, value in settings.items() if not _is_axis(value))
+    fixed = frozenset(name for name, value in settings.items() if not is_axis(value))
     axes = {name: [value] if name in fixed else value for name, value in settings.items()}
     for name, values in axes.items():
         if not len(values):
             raise ValueError(f"the axis {name} has no values")
-    _require_size(math.prod(map(len, axes.values())))
+    require_size(math.prod(map(len, axes.values())))
     values = [np.asarray(axis) if isinstance(axis, jax.Array) else axis for axis in axes.values()]
-    return _build(function, [dict(zip(axes, row, strict=True)) for row in itertools.product(*values)], fixed)
+    return build(function, [dict(zip(axes, row, strict=True)) for row in itertools.product(*values)], fixed)
 
 
 def candidates(function: Callable[..., Model], combinations: Iterable[Mapping[str, Any]]) -> Grid:
@@ -83,12 +110,12 @@ def candidates(function: Callable[..., Model], combinations: Iterable[Mapping[st
     2
     """
     rows = list(itertools.islice(combinations, MAX_CANDIDATES + 1))
-    _require_size(len(rows))
+    require_size(len(rows))
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         raise ValueError(
             'candidates() needs a list of one or more dicts, such as [{"l2": 0.1}, {"l2": 0.01}]'
         )
-    return _build(function, rows, frozenset())
+    return build(function, rows, frozenset())
 
 
 def as_grid(value: Any, where: str) -> Grid:
@@ -101,34 +128,59 @@ def as_grid(value: Any, where: str) -> Grid:
 
 def written(settings: dict[str, object]) -> list[str]:
     """Each setting as name=value."""
-    return [
-        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={getattr(value, '__name__', value)}"
-        for name, value in settings.items()
-    ]
+    return [f"{name}={_as_text(value)}" for name, value in settings.items()]
 
 
-def _is_axis(value: Any) -> bool:
+def _as_text(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(getattr(value, "__name__", value))
+
+
+def _ranges(rows: list[dict[str, Any]]) -> str:
+    """Each setting with its distinct values, or with the ends of many numbers."""
+    parts = []
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = list({repr(row[name]): row[name] for row in rows if name in row}.values())
+        if len(values) > _MOST_LISTED and all(isinstance(value, int | float) for value in values):
+            parts.append(f"{name} from {_as_text(min(values))} to {_as_text(max(values))}")
+        else:
+            parts.append(f"{name} {listed(map(_as_text, values))}")
+    return "; ".join(parts)
+
+
+def _identity(model: Model) -> Hashable:
+    leaves, structure = jax.tree.flatten(model)
+    # To float32's digits, as `logspace` gives one penalty with other last digits in a longer grid.
+    rounded = (np.asarray(leaf) for leaf in leaves)
+    rounded = (leaf.astype(np.float32) if leaf.dtype.kind == "f" else leaf for leaf in rounded)
+    return structure, tuple((leaf.shape, leaf.tobytes()) for leaf in rounded)
+
+
+def is_axis(value: Any) -> bool:
     return isinstance(value, list | range) or (hasattr(value, "__array__") and np.ndim(value) > 0)
 
 
-def _require_size(size: int) -> None:
+def require_size(size: int) -> None:
     if size > MAX_CANDIDATES:
         raise ValueError(f"a grid may have {MAX_CANDIDATES:,} candidates, but this one has more")
 
 
-def _build(function: Any, rows: list[Mapping[str, Any]], fixed: frozenset[str]) -> Grid:
+def build(function: Any, rows: Sequence[Mapping[str, Any]], fixed: frozenset[str]) -> Grid:
     if is_model(function) or not callable(function):
         raise TypeError(
             f"a grid needs a function that makes a Model, but got {type(function).__name__}; "
             "write jc.grid(jc.logistic, l2=[...]), without calling it"
         )
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    is_weighted = any("class_weight" in row for row in rows)
+    wraps = is_weighted and "class_weight" not in inspect.signature(function).parameters
     made = []
     for row in rows:
         settings = {key: _plain(value) for key, value in row.items()}
-        model: Any = function(**settings)
+        keywords = dict(settings)
+        class_weight = keywords.pop("class_weight", None) if wraps else None
+        model: Any = function(**keywords)
         require_model(model, f"the grid over {name}()")
-        made.append(Candidate(model, settings, name, fixed))
+        made.append(Candidate(class_weighted(model, class_weight), settings, name, fixed))
     return Grid(tuple(made))
 
 
@@ -190,9 +242,11 @@ class Family:
         return stacks
 
 
-def families(models: Sequence[Model]) -> list[Family]:
+def families(models: Sequence[Model], among: Iterable[int] | None = None) -> list[Family]:
+    """Of all candidates, or of those with these numbers."""
     groups: dict[Hashable, dict[int, list[np.ndarray]]] = {}
-    for index, model in enumerate(models):
+    for index in range(len(models)) if among is None else among:
+        model = models[index]
         leaves = [_numeric(model, key, leaf) for key, leaf in jax.tree.leaves_with_path(model)]
         structure = _with_room(model, [_ANY_COUNT] * len(leaves))
         shapes = tuple(leaf.shape for leaf in leaves)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 from jax import Array
@@ -31,7 +31,13 @@ Names = tuple[Hashable, ...]
 
 @model
 class OneHot(Keep):
-    """The indicators are made as the table is read."""
+    """The indicators are made as the table is read, and `Keep` then takes its place."""
+
+    def fit(self, data: Data, key: Array) -> NoReturn:
+        raise ValueError(
+            'one_hot() must be told its columns, as in jc.columns({"zip": jc.one_hot()}), and be the first '
+            "map for them"
+        )
 
 
 def first_step(whole: Model) -> Model:
@@ -177,7 +183,7 @@ def _chain_for(step: Model | None, slots: list[Slot], layout: Layout) -> Chain:
     def told(first: Model, after: Model | None) -> Model:
         if isinstance(first, TargetEncode):
             return dataclasses.replace(first, levels=slot.levels)
-        return first.among(slot.sections) if isinstance(first, Tfidf) else first
+        return first.in_table(slot.sections) if isinstance(first, Tfidf) else Keep()
 
     return Chain((with_first(step, told),))
 

@@ -91,7 +91,7 @@ def default_encoding(slots: Sequence[Slot], fills: bool) -> Parallel:
         if first.asked:
             return Silence()
         if first.kind == "text":
-            return Tfidf().among(first.sections)
+            return Tfidf().in_table(first.sections)
         if first.kind == "code":
             return TargetEncode(levels=max(slot.levels for slot in alike), copies=first.width)
         return Impute() if fills else Keep()

@@ -18,7 +18,8 @@ from jaxclass.functional import draws
 
 _FOLDS = 5
 _LEAST_SMOOTHING = 0.5  # Rows. Even where categories look pure, a single row is not certain.
-_MOST_SMOOTHING = 1000.0
+_ONLY_THE_PRIOR = 1e30
+_BEYOND_CHANCE = 1.64  # Standard deviations, which noise passes one time in twenty.
 
 
 class Shares(NamedTuple):
@@ -64,15 +65,21 @@ class _Labels(NamedTuple):
 
 
 def _estimated_smoothing(tally: _Tally, prior: Float[Array, " outputs"]) -> Float[Array, " outputs"]:
-    """The variance within categories over that between them, by a one-way analysis of variance."""
+    """The variance within categories over that between them, by a one-way analysis of variance.
+
+    Categories that differ only as by chance all get the prior. A later scaler would magnify any less.
+    """
     variance = prior * (1 - prior)
     n = jnp.maximum(tally.rows.sum(), 1)
     freedom = jnp.sum(tally.rows > 0) - 1
     squares = jnp.sum(tally.excess * tally.departure(jnp.zeros_like(prior)), 0)
     repeats = n - jnp.sum(tally.rows**2) / n - freedom
-    between = (squares - freedom * variance) / jnp.maximum(repeats, 1)
-    ratio = (variance - between) / jnp.where(between > 0, between, 1)
-    return jnp.where(between > 0, jnp.clip(ratio, _LEAST_SMOOTHING, _MOST_SMOOTHING), _MOST_SMOOTHING)
+    excess = squares - freedom * variance
+    # By chance, each category of several rows adds a chi-square variable of one degree of freedom.
+    several = jnp.maximum(jnp.sum(tally.rows > 1.5), 1)
+    differ = excess > _BEYOND_CHANCE * variance * jnp.sqrt(2 * several)
+    between = jnp.where(differ, excess, 1) / jnp.maximum(repeats, 1)
+    return jnp.where(differ, jnp.maximum((variance - between) / between, _LEAST_SMOOTHING), _ONLY_THE_PRIOR)
 
 
 def _cross_fitting_folds(data: Data, key: Array) -> Folds:

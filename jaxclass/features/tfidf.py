@@ -52,6 +52,7 @@ class Tfidf:
     ngrams: tuple[int, int] = static((1, 1))
     analyzer: str = static("word")
     terms: tuple[int, int] | None = dataclasses.field(default=None, metadata={"role": "static"}, repr=False)
+    may_be_empty: bool = dataclasses.field(default=False, metadata={"role": "static"}, repr=False)
 
     traits = Traits(counts_rows=True, keeps_columns=True, tiling=_tiling)
 
@@ -66,6 +67,10 @@ class Tfidf:
         ends = list(itertools.accumulate((section.terms for section in sections), initial=0))
         own = [number for number, section in enumerate(sections) if section[:2] in self.wanted]
         return dataclasses.replace(self, terms=(ends[own[0]], ends[own[-1] + 1]))
+
+    def in_table(self, sections: tuple[Section, ...]) -> "Tfidf":
+        """Other columns can still be used in a fold that leaves this one no terms."""
+        return dataclasses.replace(self.among(sections), may_be_empty=True)
 
     def _require_counts(self, X: Affine) -> None:
         if is_joined(X):
@@ -95,7 +100,8 @@ class Tfidf:
         if self.terms is not None:
             term = jnp.arange(X.shape[1])
             kept &= (self.terms[0] <= term) & (term < self.terms[1])
-        return Rarity(kept * (1 + jnp.log((1 + n) / (1 + rows)))), Info(failed=~(kept.any() & plain))
+        is_usable = (kept.any() | self.may_be_empty) & plain
+        return Rarity(kept * (1 + jnp.log((1 + n) / (1 + rows)))), Info(failed=~is_usable)
 
     def apply(self, params: Rarity, X: Matrix) -> Any:
         counts = X.base if is_sparse(X) else as_array(as_view(X))
@@ -127,7 +133,7 @@ def tfidf(
         ngrams: Count runs of 1 up to this many words as terms; or a pair, of the fewest and the most.
         analyzer: "word", or "char" for runs of characters, which suit typos and scripts with no spaces.
         min_rows: Drop words that are in fewer training rows than this,
-        max_share: and those in more than this share of them. A fit that is left with none fails.
+        max_share: and those in more than this share of them. A list of texts left with none fails.
         log_counts: Use 1 + log c, not c.
 
     >>> import jaxclass as jc

@@ -79,6 +79,10 @@ class Features:
         return list(self.columns or (f"x{number}" for number in range(math.prod(self.shape))))
 
     @property
+    def fills_gaps(self) -> bool:
+        return self.imputed or self.fill is not None
+
+    @property
     def slots(self) -> tuple[Slot, ...]:
         return tuple(column.slot for column in in_stored_order(self.schema))
 
@@ -199,8 +203,7 @@ class Features:
             return count_known(X, self.words, self.sections), []
         if self.schema is not None and is_frame(X):
             values, remarks = as_matrix(X, self.schema)
-            fills = self.imputed or self.fill is not None
-            return values, remarks + (about_new_gaps(X, self.schema) if fills else [])
+            return values, remarks + (about_new_gaps(X, self.schema) if self.fills_gaps else [])
         if any(column.kind != "number" for column in self.schema or ()) and len(X):
             raise ValueError(
                 "the model was trained on a DataFrame with categories, dates or texts, so X must be one, "

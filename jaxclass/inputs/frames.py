@@ -31,7 +31,7 @@ def frame_table(frame: Any, live: np.ndarray, models: Sequence[Model]) -> Table:
         if column.kind == "text":
             wanted = requests[column.name].terms_of(column)
             counts = count_terms(texts_of(frame[column.name]), wanted, f"column {column.name!r}")
-            counted[column.name] = counts.matrix
+            counted[column.name] = counts.matrix.sorted_indices()
             schema[place] = dataclasses.replace(column, terms=tuple(counts.terms), sections=counts.sections)
     return _table(frame, tuple(schema), counted)
 
@@ -147,7 +147,7 @@ def as_matrix(
 
 
 def _counts(column: Column, series: Any) -> Any:
-    return count_known(texts_of(series), column.terms, column.sections)
+    return count_known(texts_of(series), column.terms, column.sections).sorted_indices()
 
 
 def _about_unseen(column: Column, counts: dict[str, int]) -> list[str]:

@@ -267,14 +267,23 @@ def class_factors(class_weight: Any, classes: np.ndarray) -> tuple[np.ndarray | 
         return None, class_weight is not None
     if not isinstance(class_weight, Mapping):
         raise ValueError(f'class_weight must be "balanced" or a dict by label, but is {class_weight!r}')
-    labels = classes.tolist()
-    class_weight = dict(zip(as_known(class_weight, classes), class_weight.values(), strict=True))
-    for key, factor in class_weight.items():
-        if key not in labels:
-            raise ValueError(f"class_weight names {key!r}, but the classes are {labels}")
+    factors = np.ones(len(classes), float_dtype())
+    for number, (key, factor) in zip(
+        weighed_classes(class_weight, classes), class_weight.items(), strict=True
+    ):
         if np.asarray(factor).dtype.kind not in "iuf" or not 0 < factor < np.inf:
             raise ValueError(f"class_weight must be positive and finite, but is {factor!r} for {key!r}")
-    return np.array([class_weight.get(name, 1) for name in labels], float_dtype()), False
+        factors[number] = factor
+    return factors, False
+
+
+def weighed_classes(keys: Iterable[Any], classes: np.ndarray) -> list[int]:
+    """The class number of each label that `class_weight` names."""
+    labels = classes.tolist()
+    known = as_known(keys, classes)
+    if unknown := [key for key in known if key not in labels]:
+        raise ValueError(f"class_weight names {unknown[0]!r}, but the classes are {labels}")
+    return list(map(labels.index, known))
 
 
 def positive_last(positive: Any, classes: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

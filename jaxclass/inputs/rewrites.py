@@ -25,7 +25,9 @@ from jaxclass.features.tfidf import Tfidf
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.columns import needs_encoding
 from jaxclass.inputs.features import Features
+from jaxclass.inputs.labels import weighed_classes
 from jaxclass.models.linear.per_feature import ByName, Places
+from jaxclass.models.wrappers.class_weighted import ClassWeighted
 from jaxclass.models.wrappers.each_target import lift
 
 
@@ -75,6 +77,19 @@ class TellNames(Rewrite):
 
     def _placed(self, node: Any) -> Any:
         return node.placed(self.known) if _is_by_name(node) else node
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TellClasses(Rewrite):
+    """A candidate's own class weights are told the numbers of their labels."""
+
+    classes: np.ndarray
+
+    def model(self, model: Model) -> Model:
+        model = with_inner_models(model, map(self.model, inner_models(model)))
+        if not isinstance(model, ClassWeighted):
+            return model
+        return dataclasses.replace(model, numbers=tuple(weighed_classes(model.labels, self.classes)))
 
 
 def _is_by_name(node: object) -> bool:

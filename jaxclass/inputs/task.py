@@ -50,11 +50,13 @@ from jaxclass.inputs.rewrites import (
     ForEachTarget,
     Precomputed,
     TellCategories,
+    TellClasses,
     TellColumns,
     TellNames,
 )
 from jaxclass.inputs.splits import Split
 from jaxclass.models.linear.per_feature import ByName
+from jaxclass.models.wrappers.class_weighted import ClassWeighted
 
 _DIGITS_LOST = (
     "float32 cannot hold the digits in which some values of X differ, and the pure layer keeps to JAX's "
@@ -111,6 +113,8 @@ def read_task(
         table = with_copies(table, 1 if labels.y.ndim == 1 and outputs == 2 else outputs)
     group = None if groups is None else ranks("groups", groups, n)[1]
     factors, balanced = class_factors(class_weight, labels.classes)
+    if class_weight is not None and _holds(models, ClassWeighted):
+        raise ValueError("class_weight is given twice; keep the grid's, or else the call's")
 
     stays_on_disk = isinstance(X, np.memmap) and labels.targets is None
     features, stored = _encode(table, weight > 0, traits, placement, stays_on_disk)
@@ -245,7 +249,7 @@ def _read_folds(
 
 def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: bool) -> Task[Features]:
     features = task.features
-    rewrites = _tellings(models, features)
+    rewrites = _tellings(models, features, task.classes)
     schema = features.schema or ()
     has_indicators = any(column.kind == "category" for column in schema)
     if has_indicators and not features.texts:  # Beside sparse words, trees take indicators one by one.
@@ -269,14 +273,16 @@ def _holds(models: Sequence[Model], kind: type) -> bool:
     return any(isinstance(node, kind) for node in nodes)
 
 
-def _tellings(models: Sequence[Model], features: Features) -> list[Rewrite]:
-    """What the models need to know of X to be traced at all."""
+def _tellings(models: Sequence[Model], features: Features, classes: np.ndarray) -> list[Rewrite]:
+    """What the models need to know of X and y to be traced at all."""
     rewrites: list[Rewrite] = []
     has_ngrams = any(section[:2] not in WORDS for section in features.sections)
     if has_ngrams or (features.schema and _holds(models, Columns)):
         rewrites.append(TellColumns(features))
     if _holds(models, ByName):
         rewrites.append(TellNames.of(features))
+    if _holds(models, ClassWeighted):
+        rewrites.append(TellClasses(classes))
     return rewrites
 
 
@@ -287,9 +293,9 @@ def _telling_categories(features: Features) -> list[Rewrite]:
     return [TellCategories(tuple(sizes))] if max(sizes) > 1 else []
 
 
-def told(models: list[Model], features: Features) -> list[Model]:
+def told(models: list[Model], features: Features, classes: np.ndarray) -> list[Model]:
     """As a Task would rewrite them, for tracing their fits without one."""
-    for rewrite in _tellings(models, features):
+    for rewrite in _tellings(models, features, classes):
         models = list(map(rewrite.model, models))
     return models
 

@@ -39,6 +39,7 @@ from jaxclass.inputs.labels import (
     row_weights,
 )
 from jaxclass.inputs.rewrites import encoder_for
+from jaxclass.models.wrappers.class_weighted import ClassWeighted
 from jaxclass.models.wrappers.each_target import lift
 from jaxclass.results import confidence, fates, reports, trees
 from jaxclass.results.coefficients import coefficient_names, coefficients, named, top_words
@@ -330,7 +331,7 @@ class Classifier:
         """For a linear model trained on texts: each class's or target's words of the largest weight."""
         require_count("count", count, 1)
         if self._features.words is None:
-            raise ValueError("top_words needs a model that was trained on a list of texts")
+            raise ValueError("top_words needs a model of a list of texts; for a table, use coefficients()")
         labels = self.classes if self.targets is None else self.targets
         return top_words(self.model, self.params, self._features.words, labels.tolist(), count)
 
@@ -401,7 +402,12 @@ def fit_classifier(model: Model, task: Task[Features], resources: Resources) -> 
 
 
 def with_winners(model: Model, params: Params) -> tuple[Model, Params]:
-    """The same classifier, with the winner in place of a `tuned` that is the model or a step of its chain."""
+    """The same classifier, with the winner in place of a `tuned` that is the model or a step of its chain.
+
+    Class weights are left out too, as they count only in training.
+    """
+    if isinstance(model, ClassWeighted):
+        return with_winners(model.base, params)
     if isinstance(model, Tuned):
         return with_winners(*model.winner(params))
     if not isinstance(model, Chain):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,26 +14,32 @@ from jaxclass.core.checks import require_count, warn
 from jaxclass.core.data import holds_float64
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model, Params, Traits
-from jaxclass.engine.grid import Family, Grid, written
+from jaxclass.engine.grid import Family, Grid, as_grid, require_size, written
 from jaxclass.engine.levels import at_one_level
+from jaxclass.engine.resources import Resources
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
+from jaxclass.inputs.source import Source, has_same_X
 from jaxclass.models.wrappers.each_target import lift, with_own_settings
 from jaxclass.results import confidence, fates, reports
+from jaxclass.results.blend import Blend, fit_blend
+from jaxclass.results.blend_weights import blend_weights, estimate_blend
 from jaxclass.results.classifier import Classifier, compact, fit_classifier, with_winners
 from jaxclass.results.coefficients import coefficient_names, coefficients, named_by_fold
 from jaxclass.results.estimates import Estimate, OutOfFold, on_test_rows, ranks_across_folds, require_options
 from jaxclass.results.goals import read_goal
 from jaxclass.results.importances import importances
+from jaxclass.results.outsiders import read_outsiders
 from jaxclass.results.plots import grids, predictions
 from jaxclass.results.saving import save_results
-from jaxclass.results.scores import Outcomes, Scores, decide
+from jaxclass.results.scores import Outcomes, Scores, decide, run_and_score
 from jaxclass.results.sparsity import mean_nonzero
 from jaxclass.selection.bootstrap import scored
 from jaxclass.selection.choice import Simplicity, choose, margins, simplicity, standard_error
-from jaxclass.selection.scoring import Metric, as_metric, read_criterion
+from jaxclass.selection.scoring import Criterion, Metric, as_metric, read_criterion
 from jaxclass.selection.thresholds import Goal, Threshold, as_threshold, tune
 from jaxclass.selection.tuned import winners
+from jaxclass.storage.checkpoints import Checkpoint, open_checkpoint
 
 if TYPE_CHECKING:
     import pandas
@@ -61,6 +67,7 @@ class CrossValidation:
     info: Info
     best_index: Any
     notes: list[str]
+    _source: Source | None = None
 
     def __repr__(self) -> str:
         values = self.scores[self.metric]
@@ -119,9 +126,11 @@ class CrossValidation:
 
     def _require_X(self, purpose: str) -> None:
         if self._outcomes.kind is None:
+            is_refit = purpose == "a refit"
+            call = "fit(cv.best_model, X, y)" if is_refit else "cross_validate(cv.grid, X, y, cv.folds)"
             raise ValueError(
-                f"saved results hold no X for {purpose}; use jc.fit(cv.best_model, X, y), with any weights, "
-                "seed, class_weight and positive that the cross-validation had"
+                f"saved results hold no X for {purpose}; use jc.{call}, with any weights, seed, class_weight "
+                "and positive that the cross-validation had"
             )
 
     def _one_winner(self, name: str) -> int:
@@ -151,7 +160,25 @@ class CrossValidation:
         info = scores.measure()
         best_index, notes = decide(self.grid, scores, info)
         warn([note for note in notes if note not in self.notes])
-        return CrossValidation(self.grid, criterion.metric.name, scores, info, best_index, notes)
+        return CrossValidation(
+            self.grid, criterion.metric.name, scores, info, best_index, notes, self._source
+        )
+
+    def extend(self, grid: Grid | Model, *, progress: bool | None = None) -> "CrossValidation":
+        """A new result, with these candidates after the present ones. Only those that are new are fitted.
+
+        The folds and other arguments stay the same, and `estimate` counts every candidate that was tried.
+        """
+        if self._source is None:
+            raise ValueError("saved results hold no X to extend; a checkpoint= serves a larger grid later on")
+        whole = self.grid.extended(as_grid(grid, "extend()"))
+        require_size(len(whole))
+        task, resources = self._source.read_again(whole.models, self._task)
+        store = open_checkpoint(self._source.checkpoint, self._source.X, whole, task, resources)
+        batches = self._outcomes.batches + (store.inherited if store else [])
+        outcomes = Outcomes(task, resources, whole.models, self._outcomes.kind, batches)
+        outcomes.adopt(self._outcomes, with_params=has_same_X(task, self._task))
+        return search(whole, self._source, outcomes, self.scores.criterion, store, progress)
 
     @property
     def best(self) -> dict[str, Any]:
@@ -186,7 +213,7 @@ class CrossValidation:
 
     @property
     def folds(self) -> Folds:
-        """The folds that were used. Pass them as `folds=` to compare another grid on the same rows."""
+        """The folds that were used. Pass them as `folds=`, or as scikit-learn's `cv=`, for the same rows."""
         return self._task.folds
 
     def params(self, candidate: int, fold: int) -> Params:
@@ -308,7 +335,8 @@ class CrossValidation:
         *,
         metric: Any = "error",
         threshold: float | None = None,
-        resamples: int = 1000,
+        blend: bool = False,
+        resamples: int | None = None,
         seed: int = 0,
     ) -> Estimate:
         """The chosen model's error on new rows, without the bias of having been chosen, and an interval.
@@ -316,9 +344,17 @@ class CrossValidation:
         The out-of-fold scores are resampled, by group if there are groups. Each resample chooses again, and
         its winner is scored on the rows that it missed (Tsamardinos, Greasidou and Borboudakis 2018). It
         also tunes again a `threshold` that came from the method of that name.
+
+        Args:
+            blend: Estimate what `blend()` gives instead. Each resample then blends again.
+            resamples: By default 1,000, or 200 for a blend.
         """
-        self._one_winner("estimate")
+        resamples = (200 if blend else 1000) if resamples is None else resamples
         require_options(level, resamples, seed)
+        if blend:
+            _require_no_threshold(threshold)
+            return estimate_blend(self._out_of_fold(resamples, seed), self._task, self._metric(metric), level)
+        self._one_winner("estimate")
         cut = self._given(threshold)
         if cut is not None and cut.goal is not None and self._tuned(cut.goal).cut != cut.cut:
             raise ValueError(
@@ -416,9 +452,10 @@ class CrossValidation:
 
     def compare(
         self,
-        against: int | None = None,
+        against: int | str | None = None,
         level: float = 0.9,
         *,
+        others: Mapping[str, Any] | None = None,
         metric: Any = None,
         resamples: int = 1000,
         seed: int = 0,
@@ -428,14 +465,31 @@ class CrossValidation:
         The last row, "majority", always guesses the commonest class. Scores are pooled over the folds, but
         for AUC and average precision. Intervals are for one pair at a time, and flatter a winner that was
         chosen among many.
+
+        Args:
+            others: By name, other tools' out-of-fold posteriors on `folds`, in the form of `out_of_fold()`.
+                Each gets a row, and `against` may name one.
         """
         require_options(level, resamples, seed)
+        outsiders = read_outsiders(others, self._task, self._source and self._source.X)
+        names = [*range(len(self.grid)), *outsiders, "majority"]
+        index = self._place_to_compare(against, names)
+        out_of_fold = self._out_of_fold(resamples, seed)
+        columns = out_of_fold.differences(self._metric(metric), index, level, list(outsiders.values()))
+        candidates = np.array([name if isinstance(name, int) else -1 for name in names])
+        return reports.with_settings(self.grid, candidates, columns).set_axis(names)
+
+    def _place_to_compare(self, against: int | str | None, names: list[int | str]) -> int:
+        if isinstance(against, Mapping):
+            raise TypeError("pass other tools' posteriors as compare(others={...})")
+        if isinstance(against, str):
+            if against not in names:
+                raise ValueError(f"against is {against!r}, but the named rows are {names[len(self.grid) :]}")
+            return names.index(against)
         index = self._candidate(against, "compare")
         if self.failed[index].any():
             raise ValueError(f"candidate {index} failed, so nothing can be compared against it")
-        columns = self._out_of_fold(resamples, seed).differences(self._metric(metric), index, level)
-        table = reports.with_settings(self.grid, np.append(np.arange(len(self.grid)), -1), columns)
-        return table.rename(index={len(self.grid): "majority"})
+        return index
 
     def refit(self, *, threshold: float | None = None) -> Classifier:
         """Fit the chosen model to all rows but a Split's test part, with the same weights and seed.
@@ -444,11 +498,26 @@ class CrossValidation:
         """
         self._require_X("a refit")
         given = self._given(threshold)
-        # `max_bytes` bounded fits to a fold's rows, so a fit to all is held only to what is free.
-        resources = dataclasses.replace(self._outcomes.resources, strict=False)
-        fitted, notes = fit_classifier(self.best_model, self._task, resources)
+        fitted, notes = fit_classifier(self.best_model, self._task, self._room_to_refit)
         warn(notes)
         return fitted if given is None else dataclasses.replace(fitted, _cut=given.cut)
+
+    def blend(self) -> Blend:
+        """A weighted mean of the candidates' posteriors, with each member fitted as by `refit`.
+
+        Members are added one at a time, with replacement, each time the one that most lowers the out-of-fold
+        log-loss, whatever metric chose. `estimate(blend=True)` says how good the result is.
+        """
+        self._require_X("a blend")
+        weights = blend_weights(self._out_of_fold(resamples=0, seed=0), self._task)
+        fitted, notes = fit_blend(self.grid, weights, self._task, self._room_to_refit)
+        warn(notes)
+        return fitted
+
+    @property
+    def _room_to_refit(self) -> Resources:
+        """`max_bytes` bounded fits to a fold's rows, so a fit to all is held only to what is free."""
+        return dataclasses.replace(self._outcomes.resources, strict=False)
 
     def test(
         self,
@@ -456,17 +525,20 @@ class CrossValidation:
         *,
         metric: Any = "error",
         threshold: float | None = None,
+        blend: bool = False,
         resamples: int = 1000,
         seed: int = 0,
     ) -> Estimate:
-        """With `folds=jc.split(y)`: what `refit()` scores on the test part, with an interval."""
+        """With `folds=jc.split(y)`: the score of `refit()` or `blend()` on the test part, and an interval."""
         require_options(level, resamples, seed)
         self._require_X("a test")
         test = self._task.test
         measure = self._metric(metric)
         if test is None or not len(test.rows):
             raise ValueError("there are no test rows; pass folds=jc.split(y), or use refit().evaluate(X, y)")
-        fitted = self.refit(threshold=threshold)
+        if blend:
+            _require_no_threshold(threshold)
+        fitted = self.blend() if blend else self.refit(threshold=threshold)
         with self._task.as_read.in_float64_if(holds_float64(fitted.params)) as task:
             data = task.data
         rows = scored(np.asarray(data.y)[test.rows], test.weight, test.rows, data.group)
@@ -519,7 +591,8 @@ class CrossValidation:
         """Held-out scores along the setting `x`, with their standard errors and the two rules' choices.
 
         By default `x` is the setting of most numbers, such as the epochs or rounds. Each combination of the
-        others has a curve. If no number varies in all candidates, it ranks the best ones.
+        others has a curve. If no number varies in all candidates, it ranks the best ones. A random search
+        gets a scatter plot for each setting; the first Axes is returned.
         """
         names = [candidate.name for candidate in self.grid.candidates]
         return grids.scores(self.grid.settings, names, self._to_plot(metric, training), x, ax)
@@ -564,6 +637,27 @@ class CrossValidation:
     def plot_reliability(self, *, bins: int = 10, ax: Any = None) -> "Axes":
         """`Classifier.plot_reliability` of the winner's out-of-fold scores."""
         return predictions.reliability(*self._held_out("plot_reliability"), self.classes, bins, ax)
+
+
+def search(
+    grid: Grid,
+    source: Source,
+    outcomes: Outcomes,
+    criterion: Criterion,
+    store: Checkpoint | None,
+    progress: bool | None,
+) -> CrossValidation:
+    """Run, score and choose."""
+    scores, info = run_and_score(outcomes, criterion, store, progress)
+    best_index, notes = decide(grid, scores, info)
+    notes += store.notes if store else []
+    warn(notes)
+    return CrossValidation(grid, criterion.metric.name, scores, info, best_index, notes, source)
+
+
+def _require_no_threshold(threshold: float | None) -> None:
+    if threshold is not None:
+        raise ValueError("a threshold is for the winner, not a blend, which decides by predict(X, cost=...)")
 
 
 def _index(name: str, value: int, count: int) -> int:

@@ -111,16 +111,16 @@ class OutOfFold:
         live = table.weight > 0
         self._scores_of_each = scores_of_each
         self._eligible = eligible
-        self._draws = resamples, seed
+        self.draws = resamples, seed
         self._live = live
         self._classes = task.data.n_classes
         self._across_folds = ranks_across_folds(table, pooled)
         ends = [live.sum()] if self._across_folds else np.cumsum(live.sum(1))
-        self._folds = list(itertools.starmap(slice, itertools.pairwise([0, *ends])))
+        self.folds = list(itertools.starmap(slice, itertools.pairwise([0, *ends])))
         self.rows: Scored = scored(table.y[live], table.weight[live], table.rows[live], task.data.group)
 
     def _resample(self, metric: Metric, each: Iterable[np.ndarray]) -> Resampled:
-        whole, drawn, missed = resample(metric, each, self.rows, *self._draws, self._folds)
+        whole, drawn, missed = resample(metric, each, self.rows, *self.draws, self.folds)
         if metric.name not in METRICS:
             # It may run high or low on the few rows that a resample misses, as when they lack a class.
             finite = np.isfinite(missed) & np.isfinite(whole)
@@ -128,13 +128,21 @@ class OutOfFold:
             missed = missed - excess.sum(0) / np.maximum(finite.sum(0), 1)
         return Resampled(whole, drawn, missed)
 
+    def ranks_together(self, metric: Metric) -> bool:
+        """A user's function is given the rows of all folds at once."""
+        return metric.ranks and (self._across_folds or metric.name not in METRICS)
+
+    def eligible_scores(self, levelled: bool) -> dict[int, np.ndarray]:
+        """By candidate, in grid order, on the `rows`."""
+        each = self._scores_of_each(levelled)
+        found = {candidate: scores[self._live] for candidate, scores in each if self._eligible[candidate]}
+        return dict(sorted(found.items()))
+
     def resampled(self, metric: Metric) -> Resampled:
-        # A user's function is given the rows of all folds at once.
-        together = metric.ranks and (self._across_folds or metric.name not in METRICS)
         order = []
 
         def each() -> Iterator[np.ndarray]:
-            for candidate, scores in self._scores_of_each(together):
+            for candidate, scores in self._scores_of_each(self.ranks_together(metric)):
                 if self._eligible[candidate]:
                     order.append(candidate)
                     yield scores[self._live]
@@ -173,20 +181,25 @@ class OutOfFold:
         for candidate, scores in self._scores_of_each(self._across_folds):
             won = winners == candidate
             if won.any():
-                draws = row_draws(self.rows, *self._draws, won)
+                draws = row_draws(self.rows, *self.draws, won)
                 counts[won] = missed_counts(threshold, scores[self._live], self.rows, draws)
         has_both_classes = counts.reshape(-1, 2, 2).any(2).all(1)
         return np.where(has_both_classes | (not metric.needs_every_class), of_counts(metric, counts), np.nan)
 
-    def differences(self, metric: Metric, against: int, level: float) -> dict[str, np.ndarray]:
-        """Columns with a row for each candidate, and a last one for always guessing the commonest class."""
+    def differences(
+        self, metric: Metric, against: int, level: float, others: list[np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """Columns with a row for each candidate, each of `others`, and guessing the commonest class."""
         y = self.rows.y
         weight = self.rows.weight
         shares = np.tensordot(weight, y[..., None] == np.arange(self._classes), 1) / weight.sum()
         prior = np.broadcast_to(
             np.log(np.maximum(shares, 1e-12), dtype=weight.dtype), (len(y), *shares.shape)
         )
-        sides = self.resampled(metric), self._resample(metric, [prior])
+        sides = (
+            self.resampled(metric),
+            self._resample(metric, [*(each[self._live] for each in others), prior]),
+        )
         whole, drawn, _ = (np.concatenate(pair, -1) for pair in zip(*sides, strict=True))
         ends = np.full((2, len(whole)), np.nan)
         known = ~np.isnan(whole)

@@ -16,6 +16,7 @@ from jaxclass.engine.task import Task, held_out
 from jaxclass.inputs.features import Features
 from jaxclass.inputs.task import told
 from jaxclass.models.wrappers.each_target import lift
+from jaxclass.results.blend import restored
 from jaxclass.results.classifier import Classifier
 from jaxclass.results.cross_validation import CrossValidation
 from jaxclass.results.scores import Outcomes, Scores
@@ -92,7 +93,7 @@ def _users_code(given: Any, needs: dict[str, int], features: Features, classes: 
     rows: Any = X, y, like((n,), float_dtype()), like((n,), np.int32)
     for each in given if isinstance(given, list) else [given]:
         models = each.models if isinstance(each, Grid) else [each] if is_model(each) else []
-        models = told(models, features)
+        models = told(models, features, classes)
         for family in families(models):
             model = models[family.first]
             model = model if targets is None else lift(model)
@@ -124,6 +125,8 @@ def _results(model: Grid, **saved: Any) -> CrossValidation:
         classes=classes,
         features=saved["features"],
         targets=saved["targets"],
+        class_factors=saved.get("class_factors"),
+        balanced=saved.get("balanced", False),
         notes=saved["remarks"],
     )
 
@@ -145,4 +148,4 @@ def _results(model: Grid, **saved: Any) -> CrossValidation:
     return CrossValidation(model, metric.name, scores, info, saved["best_index"], saved["notes"])
 
 
-_BUILDERS = {"Classifier": _classifier, "CrossValidation": _results}
+_BUILDERS = {"Blend": restored, "Classifier": _classifier, "CrossValidation": _results}

@@ -20,6 +20,8 @@ from jaxclass.selection.scoring import METRICS, Metric
 if TYPE_CHECKING:
     import pandas
 
+_SHARES = ("mix", "l1_ratio", "rows", "features", "max_share")  # Settings that end at 1.
+
 
 def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
     """The fields of `info` are `[candidates, folds]` over a grid, or scalars for one fit."""
@@ -95,20 +97,29 @@ def require_success(model: Model, info: Info) -> None:
 
 
 def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[str]:
-    """Axes of three or more numbers on which the best value is the last, and beats its neighbour."""
+    """Axes of three or more numbers on which the best value is the last, and beats its neighbour.
+
+    A setting that never varies alone, as in a random search, is no axis.
+    """
     winner = grid.candidates[best]
+    pairs = zip(grid.candidates, means, strict=True)
+    alike = [(candidate.settings, mean) for candidate, mean in pairs if candidate.name == winner.name]
     notes = []
     for name, value in winner.settings.items():
+        if not isinstance(value, numbers.Real) or value == 0:
+            continue
         lowest: dict[float, float] = {}
-        for candidate, mean in zip(grid.candidates, means, strict=True):
-            setting = candidate.settings.get(name)
-            if candidate.name == winner.name and isinstance(setting, numbers.Real):
+        varies_alone = False
+        for settings, mean in alike:
+            setting = settings.get(name)
+            if isinstance(setting, numbers.Real):
                 lowest[float(setting)] = float(np.fmin(mean, lowest.get(float(setting), np.nan)))
+                varies_alone |= setting != value and _are_same(settings | {name: value}, winner.settings)
         axis = sorted(lowest)
-        if len(axis) < 3 or not isinstance(value, numbers.Real) or value == 0:
+        if len(axis) < 3 or not varies_alone:
             continue
         at_least_count = isinstance(value, numbers.Integral) and value == 1 and value == axis[0]
-        at_limit = name in winner.at_limit and value == axis[-1]
+        at_limit = value == axis[-1] and (name in winner.at_limit or (name in _SHARES and value == 1))
         for (end, neighbour, *_), direction in ((axis, "smaller"), (axis[::-1], "larger")):
             if value == end and not (at_least_count or at_limit) and beats(means[best], lowest[neighbour]):
                 notes.append(
@@ -116,6 +127,12 @@ def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[s
                     f"improving. Extend the grid to {direction} values of {name}."
                 )
     return notes
+
+
+def _are_same(settings: dict[str, Any], others: dict[str, Any]) -> bool:
+    plain = numbers.Number | str | None
+    pairs = ((value, others.get(name)) for name, value in settings.items())
+    return all(a is b or (isinstance(a, plain) and isinstance(b, plain) and a == b) for a, b in pairs)
 
 
 def with_settings(grid: Grid, candidates: np.ndarray, results: dict[str, Any]) -> "pandas.DataFrame":

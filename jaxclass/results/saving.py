@@ -29,6 +29,8 @@ def save_results(
         "targets": task.targets,
         "features": task.features,
         "rows": {"y": task.data.y, "weight": task.data.weight, "group": task.data.group},
+        "class_factors": task.class_factors,
+        "balanced": task.balanced,
         "scores": dict(scores),
         "held_out": [held_out[candidate] for candidate in range(len(grid))],
         "levels": _levels(outcomes, pooled, best_index),

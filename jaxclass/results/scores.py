@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +17,7 @@ from jaxclass.engine.grid import Family, Grid, families
 from jaxclass.engine.levels import at_one_level
 from jaxclass.engine.padding import Padding
 from jaxclass.engine.resources import Resources
-from jaxclass.engine.running import FamilyPlan, Outcome, Store, Tiles, plan_family, run_family
+from jaxclass.engine.running import FamilyPlan, Outcome, Store, Tiles, plan_families, plan_family, run_family
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
 from jaxclass.results.confidence import posteriors
@@ -29,6 +30,7 @@ from jaxclass.selection.scoring import (
     for_each_target,
     measure,
     prepare_to_measure,
+    require_choosable,
     training_score,
     unusable,
 )
@@ -39,6 +41,7 @@ class Outcomes:
 
     Attributes:
         kind: How the folds are fitted. It is None for results from a file, which have no X.
+        batches: The candidates, in parts that share no tile, as they were fitted at different times.
         levels: By candidate, what it takes to rank the held-out rows of different folds together.
     """
 
@@ -48,11 +51,19 @@ class Outcomes:
         resources: Resources,
         models: list[Model],
         kind: type[FamilyPlan] | None = Tiles,
+        batches: Iterable[Iterable[int]] = (),
     ) -> None:
         self.task = task
         self.resources = resources
         self.kind = kind
-        self.families = families(list(map(task.rewritten, models)))
+        self.rewritten = list(map(task.rewritten, models))
+        self.batches: list[list[int]] = []
+        left = set(range(len(models)))
+        for batch in (*batches, range(len(models))):
+            if own := sorted(left.intersection(batch)):
+                self.batches.append(own)
+                left.difference_update(own)
+        self.families = [family for batch in self.batches for family in families(self.rewritten, batch)]
         self.levels: dict[int, np.ndarray] = {}
         self._count = len(models)
         self._kept: dict[int, Outcome] = {}  # Without their parameters.
@@ -70,6 +81,17 @@ class Outcomes:
         self._kept[outcome.candidate] = outcome._replace(params=None)
         if outcome.params is not None:
             self._params[outcome.candidate] = outcome.params
+
+    def adopt(self, earlier: "Outcomes", with_params: bool) -> None:
+        """Take over what a search of the first candidates has kept. Its parameters need the same X."""
+        self._kept |= earlier._kept
+        self.levels |= earlier.levels
+        if with_params:
+            self._params |= earlier._params
+            self._spare = earlier._spare
+
+    def has_scores_of(self, family: Family) -> bool:
+        return all(candidate in self._kept for candidate in family.leaves)
 
     def favour(self, outcome: Outcome) -> None:
         """Keep this one whether or not there is room, in place of the last one so kept."""
@@ -89,8 +111,6 @@ class Outcomes:
         """Fit every lane, giving each candidate's outcome as it is ready."""
         folds = len(self.task.folds)
         room = self.resources.max_bytes
-        score_bytes = 0
-        param_bytes = 0
         counted: set[int] = set()  # Addresses, as lanes may share an array.
 
         def fresh_bytes(params: Params) -> int:
@@ -99,9 +119,11 @@ class Outcomes:
             counted.update(fresh)
             return sum(leaf.nbytes // (1 if leaf.strides[0] else folds) for leaf in fresh.values())
 
+        score_bytes = sum(outcome.scores.nbytes for outcome in self._kept.values())
+        param_bytes = sum(map(fresh_bytes, self._params.values()))
         for plan in plans:
             plan.needs_params = needs_params
-        with progress_bar(len(self) * folds, progress) as bar:
+        with progress_bar(sum(len(plan.family.leaves) for plan in plans) * folds, progress) as bar:
             for outcome in (outcome for plan in plans for outcome in run_family(plan, store=store)):
                 score_bytes += outcome.scores.nbytes
                 if score_bytes <= room:
@@ -116,10 +138,15 @@ class Outcomes:
     def __iter__(self) -> Iterator[Outcome]:
         """Every outcome, perhaps without its parameters."""
         for family in self.families:
-            if all(candidate in self._kept for candidate in family.leaves):
+            if self.has_scores_of(family):
                 yield from (self._kept[candidate] for candidate in family.leaves)
             else:
                 yield from run_family(self.plan(family))
+
+    def kept(self) -> list[Outcome]:
+        """Those of the families that need no fitting, with any parameters."""
+        known = (each for family in self.families if self.has_scores_of(family) for each in family.leaves)
+        return [self._kept[each]._replace(params=self._params.get(each)) for each in known]
 
     def keeps_params_of(self, family: Family) -> bool:
         return all(candidate in self._params for candidate in family.leaves)
@@ -289,6 +316,19 @@ class Scores(Mapping[str, np.ndarray]):
 
     def __repr__(self) -> str:
         return repr(self.known)
+
+
+def run_and_score(
+    outcomes: Outcomes, criterion: Criterion, store: Store | None, progress: bool | None
+) -> tuple[Scores, Info]:
+    """Fit the families whose scores are not yet known, and measure all."""
+    require_choosable(criterion, outcomes.rewritten)
+    scores = Scores(outcomes, criterion)
+    unfitted = [family for family in outcomes.families if not outcomes.has_scores_of(family)]
+    # All are planned first, so that a family too large is refused before any has run.
+    plans = plan_families(outcomes.task, outcomes.resources, unfitted, outcomes.kind or Tiles)
+    finished = itertools.chain(outcomes.kept(), outcomes.run(plans, store, progress, scores.needs_params))
+    return scores, scores.measure(finished)
 
 
 class Decision(NamedTuple):

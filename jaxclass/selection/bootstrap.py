@@ -72,6 +72,28 @@ def resample(
     return Resampled(*(np.concatenate(side, -1) for side in zip(*results, strict=True)))
 
 
+def on_missed_rows(
+    metric: Metric,
+    scores_after: Callable[[np.ndarray], list[np.ndarray]],
+    rows: Scored,
+    count: int,
+    seed: int,
+    folds: Sequence[slice],
+) -> np.ndarray:
+    """`[resamples, scores]`: the metric of each of `scores_after(how often each row was drawn)`."""
+    rows = _bundled(rows, seed)
+    measure = _MeanLoss(metric, rows, folds) if metric.name in METRICS else _AnyMetric(metric, rows)
+    values = []
+    for counts in itertools.islice(_each_draw(rows.units, count, seed), count):
+        summaries = np.stack(list(map(measure.summarize, scores_after(counts[rows.unit]))))
+        values.append(measure(summaries, counts[None]).missed[0])
+    return np.array(values)
+
+
+def _each_draw(units: int, count: int, seed: int) -> Iterator[np.ndarray]:
+    return itertools.chain.from_iterable(_draws(units, count, units, seed))
+
+
 def _bundled(rows: Scored, seed: int) -> Scored:
     if rows.units <= _MOST_UNITS:
         return rows
@@ -82,7 +104,7 @@ def _bundled(rows: Scored, seed: int) -> Scored:
 def row_draws(rows: Scored, count: int, seed: int, among: np.ndarray) -> Iterator[np.ndarray]:
     """How often each row is drawn, in those of the draws of `resample` that the mask `among` picks."""
     rows = _bundled(rows, seed)
-    every = itertools.chain.from_iterable(_draws(rows.units, count, rows.units, seed))
+    every = _each_draw(rows.units, count, seed)
     return (counts[rows.unit] for counts in itertools.compress(every, among))
 
 

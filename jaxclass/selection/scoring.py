@@ -18,7 +18,7 @@ from jaxclass.core.model import Info, Model, Params
 from jaxclass.core.user_code import watch
 from jaxclass.core.wording import label
 from jaxclass.engine.cache import HostProgram
-from jaxclass.engine.grid import Family
+from jaxclass.engine.grid import families
 from jaxclass.engine.padding import table_shape
 from jaxclass.engine.task import HeldOut, Task
 from jaxclass.functional import metrics
@@ -286,8 +286,8 @@ def training_score(
     return measure_one(function, fitted.scores(), data.y, fitted.training.user_weight)
 
 
-def require_choosable(criterion: Criterion, families: list[Family]) -> None:
-    if criterion.per_target and len(families) > 1:
+def require_choosable(criterion: Criterion, models: list[Model]) -> None:
+    if criterion.per_target and len(families(models)) > 1:
         raise ValueError(
             "per_target=True needs candidates of one shape, so they cannot differ in their model or in a "
             "static setting, such as a kernel or a number of components"

@@ -18,15 +18,20 @@ import numpy as np
 
 from jaxclass.core.checks import warn
 from jaxclass.core.folds import Folds
+from jaxclass.engine.grid import Grid
 from jaxclass.engine.programs import join, take
-from jaxclass.engine.resources import Placement
+from jaxclass.engine.resources import Placement, Resources
 from jaxclass.engine.running import Forms
+from jaxclass.engine.task import Task
 from jaxclass.engine.tiles import Tile
+from jaxclass.inputs.arrays import UserRows
+from jaxclass.inputs.features import Features
 from jaxclass.selection.labelings import Swept
 from jaxclass.storage import archive, format_1
 from jaxclass.storage.encoding import Encoder, decode
-from jaxclass.storage.fingerprints import Fingerprint
+from jaxclass.storage.fingerprints import Fingerprint, fingerprint_if_needed
 
+_NONE = -1  # In place of a candidate that this grid lacks.
 _SAME_SCORES = 0.02  # Two fits within the solvers' tolerance may differ by this much.
 
 
@@ -57,12 +62,18 @@ class _Folder:
     def contents(
         self, with_arrays: bool
     ) -> Iterator[tuple[Path, dict[str, Any], list[np.ndarray], set[int]]]:
-        """Each file, its index and arrays, and the candidates whose results in it cannot be trusted."""
+        """Each file, its index and arrays, and the candidates whose results in it cannot be trusted.
+
+        A file that names its candidates by their digests may be of another grid.
+        """
         for file in self._files:
             try:
                 index, arrays = archive.read(file, with_arrays)
             except archive.Damaged as problem:
                 _report(problem)
+                continue
+            if "models" in index and self._job.differs_only_in_grid(index["job"]):
+                yield file, index, arrays, set()
                 continue
             other, doubted = self._job.against(index["job"], index["version"])
             if other:
@@ -143,22 +154,33 @@ class Checkpoint:
 
     Lanes that another release may have got wrong, or whose code cannot be compared, are in doubt. They are
     run again, and `notes` says so if their scores then differ.
+
+    Attributes:
+        inherited: The candidates that runs of other grids have fitted, in a batch for each of those.
     """
 
     def __init__(self, folder: str | os.PathLike[str], job: Fingerprint, placement: Placement) -> None:
         self.notes: list[str] = []
         self._folder = _Folder(folder, "tile", job, placement)
+        self._job = job
         self._retried = False
         self._held: dict[bool, _Lanes] = {retried: collections.defaultdict(list) for retried in (False, True)}
         self._doubted: _Lanes = collections.defaultdict(list)
         self._trusted_files: set[Path] = set()
+        numbers = {digest: candidate for candidate, digest in enumerate(job.candidates)}
+        inherited = collections.defaultdict(set)
         for file, index, _, doubted in self._folder.contents(with_arrays=False):
-            if doubted.isdisjoint(np.ravel(index["candidates"])):
+            candidates = index["candidates"]
+            if "models" in index and job.differs_only_in_grid(index["job"]):
+                candidates = [[numbers.get(digest, _NONE) for digest in run] for run in index["models"]]
+                inherited[index["job"]["grid"]].update(*candidates)
+            elif doubted.isdisjoint(np.ravel(candidates)):
                 self._trusted_files.add(file)
             folds = range(index["folds"][0], index["folds"][-1] + 1)
-            for (run, step), candidate in np.ndenumerate(index["candidates"]):
+            for (run, step), candidate in np.ndenumerate(candidates):
                 lanes = self._doubted if candidate in doubted else self._held[index.get("retried", False)]
                 lanes[int(candidate)].append(_Held(file, run, step, folds))
+        self.inherited: list[set[int]] = [batch - {_NONE} for batch in inherited.values()]
 
     @property
     def for_retries(self) -> "Checkpoint":
@@ -182,7 +204,8 @@ class Checkpoint:
     def write(self, tile: Tile, arrays: list[np.ndarray]) -> None:
         self._compare(tile, arrays[-1])
         lanes = {name: part.tolist() for name, part in tile._asdict().items()}
-        self._folder.write(self._file(tile), arrays, retried=self._retried, **lanes)
+        models = [[self._job.candidates[candidate] for candidate in run] for run in lanes["candidates"]]
+        self._folder.write(self._file(tile), arrays, retried=self._retried, models=models, **lanes)
 
     def _compare(self, tile: Tile, scores: np.ndarray) -> None:
         with contextlib.suppress(archive.Damaged):  # It was of no use in any case.
@@ -192,6 +215,15 @@ class Checkpoint:
                     f"The checkpoint {self._folder.path} held fits that this release, or your code as it "
                     "is now, does not reproduce. They were run again, and the new results replace them."
                 )
+
+
+def open_checkpoint(
+    folder: str | os.PathLike[str] | None, X: UserRows, grid: Grid, task: Task[Features], resources: Resources
+) -> Checkpoint | None:
+    fingerprint = fingerprint_if_needed(folder, X, grid, task, resources)
+    if folder is None or fingerprint is None:
+        return None
+    return Checkpoint(folder, fingerprint, resources.placement)
 
 
 def _gathered(tile: Tile, lanes: _Lanes, forms: Forms) -> list[np.ndarray] | None:

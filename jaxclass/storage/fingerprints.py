@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ from jaxclass.core.model import Model, Traits
 from jaxclass.core.rows import Streamed
 from jaxclass.core.user_code import digest_with_constants
 from jaxclass.engine.grid import Grid, families
-from jaxclass.engine.resources import Placement
+from jaxclass.engine.resources import Placement, Resources
 from jaxclass.engine.task import Task
 from jaxclass.inputs.arrays import UserRows, is_scipy
 from jaxclass.inputs.features import Features
@@ -43,7 +43,7 @@ _OPTIONAL: dict[str, dict[str, Any]] = {
     "Logistic": {"factors": None, "groups": None},
     "MLP": {"loss": None},
     "Net": {"loss": None},
-    "Tfidf": {"ngrams": {"tuple": [1, 1]}, "analyzer": "word", "terms": None},
+    "Tfidf": {"ngrams": {"tuple": [1, 1]}, "analyzer": "word", "terms": None, "may_be_empty": False},
 }
 
 
@@ -63,8 +63,24 @@ class Fingerprint:
         if criterion is not None:
             self.digests["metric"] = _digest(criterion.metric.name, criterion.pools(task.held_out))
             self._users_metric = None if criterion.metric.name in METRICS else criterion.metric.function
-        placed = told(self._models, task.features)
-        self.digests |= _users_code(placed, self._users_metric, self._task.data)
+        placed = told(self._models, task.features, task.classes)
+        self._code = _users_code(placed, self._users_metric, self._task.data)
+        if self._code.programs:
+            self.digests[f"your own code@{self._code.libraries}"] = _digest(*self._code.programs)
+
+    @functools.cached_property
+    def candidates(self) -> list[str]:
+        """A digest of each, by which it is found in a checkpoint of another grid."""
+        digests = []
+        for index, model in enumerate(self._models):
+            text, encode = _encoded(jax.tree.map(_rounded, model))
+            digests.append(_digest(text, self._code.by_candidate.get(index), *encode.arrays)[:24])
+        return digests
+
+    def differs_only_in_grid(self, saved: dict[str, str]) -> bool:
+        """The user's code goes with the grid."""
+        other = [name for name, digest in saved.items() if self.digests.get(name, digest) != digest]
+        return [name for name in other if "@" not in name] == ["grid"]
 
     def against(self, saved: dict[str, str], format_version: int) -> tuple[list[str], set[int]]:
         """What differs from a saved job, and the candidates whose saved results cannot be trusted."""
@@ -101,6 +117,27 @@ class Fingerprint:
     @functools.cached_property
     def _corrected(self) -> set[int]:
         return may_be_wrong(self._models, self._task)
+
+
+def fingerprint_if_needed(
+    checkpoint: object,
+    X: UserRows,
+    grid: Grid,
+    task: Task[Features],
+    resources: Resources,
+    criterion: Criterion | None = None,
+) -> Fingerprint | None:
+    """It takes a pass over X, so only a checkpoint or other hosts call for one. Those must have the same."""
+    if checkpoint is None and not resources.placement.has_other_hosts:
+        return None
+    fingerprint = Fingerprint(X, grid, task, criterion)
+    fingerprint.require_same_on_every_host(resources.placement)
+    return fingerprint
+
+
+def _rounded(leaf: Any) -> Any:
+    """`logspace` gives one penalty with other last digits in a longer grid."""
+    return float(f"{leaf:.12g}") if isinstance(leaf, float) else leaf
 
 
 def _values(X: UserRows, models: list[Model], task: Task[Features]) -> Any:
@@ -156,10 +193,16 @@ def _has_users_code(model: Model) -> bool:
     return bool(encode.foreign)
 
 
-def _users_code(models: Sequence[Model], metric: Callable[..., Array] | None, data: Data) -> dict[str, str]:
+class _Code(NamedTuple):
+    libraries: str
+    programs: list[str]
+    by_candidate: dict[int, str]
+
+
+def _users_code(models: Sequence[Model], metric: Callable[..., Array] | None, data: Data) -> _Code:
     """A digest of what it computes, with every constant that it reads: its lowered program.
 
-    Other versions of the libraries lower it otherwise, so the key names these. Under another key, the fits
+    Other versions of the libraries lower it otherwise, so these have a digest too. Under others, the fits
     that use it are run again.
     """
 
@@ -171,17 +214,21 @@ def _users_code(models: Sequence[Model], metric: Callable[..., Array] | None, da
     if isinstance(data.X, Streamed):
         data = data.replace(X=data.X.form)
     forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data)
-    firsts = [family.model(family.first) for family in families(models)]
-    traces = [jax.jit(fit_and_score).trace(model, forms) for model in firsts if _has_users_code(model)]
+    with_code = [family for family in families(models) if _has_users_code(family.model(family.first))]
+    traces = [jax.jit(fit_and_score).trace(family.model(family.first), forms) for family in with_code]
     if metric is not None:
         scores = jax.ShapeDtypeStruct((len(data.y), *data.score_shape), data.weight.dtype)
         traces.append(jax.jit(lambda *rows: metric(*rows)).trace(scores, forms.y, forms.weight))
     if not traces:
-        return {}
+        return _Code("", [], {})
     programs = [digest_with_constants(traced.lower().as_text(), traced.jaxpr) for traced in traces]
     sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
     libraries = _digest(jax.default_backend(), *map(version, ("jax", "jaxlib", "flax", "optax")), *sources)
-    return {f"your own code@{libraries}": _digest(*programs)}
+    pairs = zip(with_code, programs, strict=False)
+    by_candidate = {
+        index: _digest(libraries, program) for family, program in pairs for index in family.leaves
+    }
+    return _Code(libraries, programs, by_candidate)
 
 
 class _GridEncoder(Encoder):

@@ -3,22 +3,16 @@
 import os
 from typing import Any
 
-from jaxclass.core.checks import warn
-from jaxclass.core.model import Info, Model
+from jaxclass.core.model import Model
 from jaxclass.engine.approximate import OneFit
 from jaxclass.engine.grid import Grid, as_grid
-from jaxclass.engine.resources import Resources
-from jaxclass.engine.running import Tiles, plan_families
-from jaxclass.engine.task import Task
 from jaxclass.inputs.arrays import UserRows
-from jaxclass.inputs.features import Features
 from jaxclass.inputs.labels import UserColumn
-from jaxclass.inputs.task import read_task
-from jaxclass.results.cross_validation import CrossValidation
-from jaxclass.results.scores import Outcomes, Scores, decide
-from jaxclass.selection.scoring import Criterion, read_criterion, require_choosable, require_metric
-from jaxclass.storage.checkpoints import Checkpoint
-from jaxclass.storage.fingerprints import Fingerprint
+from jaxclass.inputs.source import Source
+from jaxclass.results.cross_validation import CrossValidation, search
+from jaxclass.results.scores import Outcomes
+from jaxclass.selection.scoring import read_criterion, require_metric
+from jaxclass.storage.checkpoints import open_checkpoint
 
 
 def cross_validate(
@@ -74,7 +68,8 @@ def cross_validate(
         devices: "all", which spans the hosts after `jax.distributed.initialize`; a count; or a list.
         shard: "lanes" gives each device all of X and fits of its own. "rows" divides a dense X among them,
             for linear models.
-        checkpoint: A folder for finished tiles. The same call goes on from them.
+        checkpoint: A folder for finished tiles. The same call goes on from them, and a larger grid
+            fits only its new candidates.
         progress: Show a progress bar. By default one appears after 3 seconds in a terminal or notebook.
 
     >>> import jaxclass as jc
@@ -85,71 +80,23 @@ def cross_validate(
     """
     grid = as_grid(model, "cross_validate()")
     require_metric(metric)
-    task, resources = read_task(
-        grid.models,
-        X,
-        y,
-        folds,
-        seed,
-        weights=weights,
-        class_weight=class_weight,
-        positive=positive,
-        groups=groups,
-        repeats=repeats,
-        max_bytes=max_bytes,
-        max_lanes=max_lanes,
-        devices=devices,
-        shard=shard,
-    )
+    options = {
+        "weights": weights,
+        "class_weight": class_weight,
+        "positive": positive,
+        "groups": groups,
+        "repeats": repeats,
+        "max_bytes": max_bytes,
+        "max_lanes": max_lanes,
+        "devices": devices,
+        "shard": shard,
+    }
+    source = Source(X, y, folds, seed, options, checkpoint)
+    task, resources = source.read(grid.models)
     criterion = read_criterion(task, metric, rule, pooled, per_target)
     store = open_checkpoint(checkpoint, X, grid, task, resources)
-    scores, info = run_and_score(Outcomes(task, resources, grid.models), criterion, store, progress)
-    return _chosen(grid, scores, info, store.notes if store else [])
-
-
-def run_and_score(
-    outcomes: Outcomes, criterion: Criterion, store: Checkpoint | None, progress: bool | None
-) -> tuple[Scores, Info]:
-    require_choosable(criterion, outcomes.families)
-    scores = Scores(outcomes, criterion)
-    # All are planned first, so that a family too large is refused before any has run.
-    plans = plan_families(outcomes.task, outcomes.resources, outcomes.families, outcomes.kind or Tiles)
-    finished = outcomes.run(plans, store, progress, scores.needs_params)
-    return scores, scores.measure(finished)
-
-
-def _chosen(grid: Grid, scores: Scores, info: Info, more_notes: list[str]) -> CrossValidation:
-    best_index, notes = decide(grid, scores, info)
-    notes += more_notes
-    warn(notes)
-    return CrossValidation(grid, scores.criterion.metric.name, scores, info, best_index, notes)
-
-
-def open_checkpoint(
-    folder: str | os.PathLike[str] | None, X: UserRows, grid: Grid, task: Task[Features], resources: Resources
-) -> Checkpoint | None:
-    fingerprint = fingerprint_if_needed(folder, X, grid, task, resources)
-    return (
-        None
-        if folder is None or fingerprint is None
-        else Checkpoint(folder, fingerprint, resources.placement)
-    )
-
-
-def fingerprint_if_needed(
-    checkpoint: object,
-    X: UserRows,
-    grid: Grid,
-    task: Task[Features],
-    resources: Resources,
-    criterion: Criterion | None = None,
-) -> Fingerprint | None:
-    """It takes a pass over X, so only a checkpoint or other hosts call for one. Those must have the same."""
-    if checkpoint is None and not resources.placement.has_other_hosts:
-        return None
-    fingerprint = Fingerprint(X, grid, task, criterion)
-    fingerprint.require_same_on_every_host(resources.placement)
-    return fingerprint
+    outcomes = Outcomes(task, resources, grid.models, batches=store.inherited if store else ())
+    return search(grid, source, outcomes, criterion, store, progress)
 
 
 def approximate_loo(
@@ -177,18 +124,10 @@ def approximate_loo(
     {'l2': 0.01}
     """
     grid = as_grid(model, "approximate_loo()")
-    task, resources = read_task(
-        grid.models,
-        X,
-        y,
-        "loo",
-        weights=weights,
-        class_weight=class_weight,
-        positive=positive,
-        max_bytes=max_bytes,
-    )
+    options = {"weights": weights, "class_weight": class_weight, "positive": positive, "max_bytes": max_bytes}
+    source = Source(X, y, "loo", 0, options)
+    task, resources = source.read(grid.models)
     if task.targets is not None:
         raise ValueError('approximate_loo() takes one label a row; use cross_validate(..., folds="loo")')
     criterion = read_criterion(task, metric, rule)
-    scores, info = run_and_score(Outcomes(task, resources, grid.models, OneFit), criterion, None, progress)
-    return _chosen(grid, scores, info, [])
+    return search(grid, source, Outcomes(task, resources, grid.models, OneFit), criterion, None, progress)

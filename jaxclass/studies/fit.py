@@ -9,7 +9,7 @@ from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.labels import UserColumn
 from jaxclass.inputs.task import ALL_ROWS, read_task
 from jaxclass.results.classifier import Classifier, fit_classifier
-from jaxclass.studies.cross_validate import fingerprint_if_needed
+from jaxclass.storage.fingerprints import fingerprint_if_needed
 
 
 def fit(

@@ -17,10 +17,10 @@ from jaxclass.inputs.labels import UserColumn
 from jaxclass.inputs.splits import places
 from jaxclass.inputs.task import read_task
 from jaxclass.results.reports import with_settings
-from jaxclass.results.scores import Outcomes, about_lanes
+from jaxclass.results.scores import Outcomes, about_lanes, run_and_score
 from jaxclass.selection.choice import standard_error
 from jaxclass.selection.scoring import read_criterion
-from jaxclass.studies.cross_validate import open_checkpoint, run_and_score
+from jaxclass.storage.checkpoints import open_checkpoint
 
 if TYPE_CHECKING:
     import pandas
@@ -83,7 +83,7 @@ def learning_curve(
         raise ValueError(f"a learning curve of {name} needs folds that hold out several rows")
     subsets = task.replace(folds=jax.device_put(_subsets(task, np.asarray(sizes))))
     store = open_checkpoint(checkpoint, X, grid, subsets, resources)
-    outcomes = Outcomes(subsets, resources, grid.models)
+    outcomes = Outcomes(subsets, resources, grid.models, batches=store.inherited if store else ())
     scores, info = run_and_score(outcomes, criterion, store, progress)
     warn(about_lanes(grid, subsets, info) + (store.notes if store else []))
 

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jaxclass.core.checks import require_count, warn
 from jaxclass.core.folds import is_count, kfold
@@ -25,7 +25,7 @@ from jaxclass.selection.choice import beats, over_measured_folds
 from jaxclass.selection.labelings import ForLabelings, Swept, sweep
 from jaxclass.selection.scoring import Criterion, for_each_column, for_each_target, read_criterion
 from jaxclass.storage.checkpoints import LabelingsCheckpoint
-from jaxclass.studies.cross_validate import fingerprint_if_needed
+from jaxclass.storage.fingerprints import fingerprint_if_needed
 from jaxclass.studies.shuffles import Shuffler
 
 _MOST_FITS = 10**8
@@ -44,6 +44,9 @@ class PermutationTest:
         p: The share of labelings, the true one among them, that score at least as well. Over several
             targets it is corrected, so that the chance of any false rejection is at most the level.
         p_uncorrected: Each target's p, as if it were the only one.
+        scores: Each candidate's cross-validated score, in grid order.
+        candidate_p: Each candidate's p, corrected for all candidates and targets together. It is NaN for one
+            that could not be scored.
     """
 
     metric: str
@@ -51,6 +54,8 @@ class PermutationTest:
     null: np.ndarray
     p: Any
     p_uncorrected: Any
+    scores: np.ndarray
+    candidate_p: np.ndarray
 
     def __repr__(self) -> str:
         head = f"<PermutationTest of {len(self.null)} permutations"
@@ -125,7 +130,8 @@ def permutation_test(
     tally = _Tally(len(grid), len(task.folds), len(columns), criterion.metric.sign)
     _sweep_all(grid, task, resources, criterion, columns, tally, store, progress)
 
-    losses = tally.lowest_losses().reshape(labelings.shape[:-1])
+    by_candidate = np.moveaxis(tally.mean_losses().reshape(*labelings.shape[:-1], -1), -1, 1)
+    losses = np.fmin.reduce(by_candidate, axis=1)
     notes = [f"On some labelings, {note}" for note in about_fits(tally.info(), grid)]
     if np.isnan(losses[0]).any():
         raise FloatingPointError("\n".join(["No candidate could be scored on the true labels.", *notes]))
@@ -133,7 +139,13 @@ def permutation_test(
     values = criterion.metric.sign * losses
     p, p_uncorrected = _p_values(losses)
     return PermutationTest(
-        criterion.metric.name, _plain(values[0]), values[1:], _plain(p), _plain(p_uncorrected)
+        metric=criterion.metric.name,
+        score=_plain(values[0]),
+        null=values[1:],
+        p=_plain(p),
+        p_uncorrected=_plain(p_uncorrected),
+        scores=criterion.metric.sign * by_candidate[0],
+        candidate_p=_candidate_p_values(by_candidate),
     )
 
 
@@ -194,9 +206,10 @@ class _Tally:
         for name, flag in self._flags.items():
             flag[swept.candidates] |= np.any(getattr(swept.info, name), 2)
 
-    def lowest_losses(self) -> np.ndarray:
+    def mean_losses(self) -> np.ndarray:
+        """`[labelings, candidates]`."""
         means, _ = over_measured_folds(self._losses.astype(float))
-        return np.fmin.reduce(means, axis=1)
+        return means
 
     def info(self) -> Info:
         return Info(self._converged, **self._flags)
@@ -246,6 +259,13 @@ def _about_resolution(losses: np.ndarray, arrangements: float) -> list[str]:
             f"{1 / arrangements:.2g}. More groups, or larger folds, would allow more."
         )
     return notes
+
+
+def _candidate_p_values(losses: Float[np.ndarray, "labelings candidates *targets"]) -> np.ndarray:
+    is_scored = ~np.isnan(losses[0])
+    p = np.full(is_scored.shape, np.nan)
+    p[is_scored], _ = _p_values(losses[:, is_scored])
+    return p
 
 
 def _p_values(losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

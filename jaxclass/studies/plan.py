@@ -84,10 +84,10 @@ def plan(
     """
     grid = as_grid(model, "plan()")
     task, resources = read_task(grid.models, X, y, folds, seed, **options)
-    every = families(list(map(task.rewritten, grid.models)))
-    require_choosable(read_criterion(task, metric, rule, pooled, per_target), every)
+    models = list(map(task.rewritten, grid.models))
+    require_choosable(read_criterion(task, metric, rule, pooled, per_target), models)
     begun = time.monotonic()
-    plans = plan_families(task, resources, every)
+    plans = plan_families(task, resources, families(models))
     programs = [program for tiles in plans for program in tiles.programs.compiled]
 
     data, _ = plans[0].task.placed(resources.placement, Padding())

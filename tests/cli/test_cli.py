@@ -11,8 +11,8 @@ from sklearn.metrics import log_loss
 
 import jaxclass as jc
 from jaxclass.cli.choice import ties_to_log_loss
-from jaxclass.cli.defaults import NAMES, default_grid
 from jaxclass.cli.main import main
+from jaxclass.studies.portfolio import NAMES, default_grid, outline_of
 from tests.support import blobs, messy
 
 X, Y = messy()
@@ -122,7 +122,8 @@ def test_libsvm(run, tmp_path):
 
 
 def test_only_trees_go_unscaled():
-    plain = {name for name in NAMES if not hasattr(default_grid(name, 4, True).models[0], "steps")}
+    outline = outline_of(np.eye(4), [0, 0, 1, 1])
+    plain = {name for name in NAMES if not hasattr(default_grid(name, outline).models[0], "steps")}
     assert plain == {"tree", "forest", "adaboost", "gradient_boosting"}
 
 
@@ -130,7 +131,7 @@ def test_tied_errors_go_to_the_better_log_loss_in_the_summary_the_estimate_and_t
     y = np.arange(90) % 2
     frame = pd.DataFrame({"x": 10 * y + np.random.default_rng(0).normal(size=90), "y": y})
     summary = run(frame.to_csv(index=False), "--target", "y", "--save", "model")
-    plain = jc.cross_validate(default_grid("logistic", 1, True), frame[["x"]], y)
+    plain = jc.cross_validate(default_grid("logistic", outline_of(frame[["x"]], y)), frame[["x"]], y)
     assert not plain.scores["error"].any()
     log_losses = plain.scores["log_loss"].mean(1)
     best = plain.grid.settings[log_losses.argmin()]["l2"]
@@ -147,7 +148,7 @@ def test_margins_are_calibrated(name, candidate):
     random = np.random.default_rng(0)
     X = random.normal(size=(4000, 20))
     y = X[:, 0] + random.normal(size=4000) > 0
-    fitted = jc.fit(default_grid(name, 20, True).models[candidate], X[:600], y[:600])
+    fitted = jc.fit(default_grid(name, outline_of(X[:600], y[:600])).models[candidate], X[:600], y[:600])
     log_odds = np.diff(fitted.scores(X[600:]))
     # On new rows, no rescaling improves much on calibrated log-odds.
     rescaled = LogisticRegression().fit(log_odds, y[600:]).predict_proba(log_odds)

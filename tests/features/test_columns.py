@@ -100,6 +100,14 @@ def test_the_settings_of_a_columns_maps_are_axes_of_a_grid():
     assert "Dropped: kind, shop" in cv.summary()
 
 
+def test_a_text_that_a_fold_leaves_no_words_is_only_ignored():
+    X, y = reviews()
+    with_words = jc.chain(jc.columns({"body": jc.tfidf(min_rows=999)}), scaled_logistic(L2, tolerance=TIGHT))
+    without = jc.fit(scaled_logistic(L2, tolerance=TIGHT), X[["price"]], y)
+    found = jc.fit(with_words, X[["price", "body"]], y).predict_proba(X)
+    np.testing.assert_allclose(found, without.predict_proba(X), atol=1e-3)
+
+
 def test_ngrams_of_a_list_of_texts():
     X, y = reviews()
     fitted = jc.fit(jc.chain(jc.tfidf(ngrams=2), jc.logistic(L2, tolerance=TIGHT)), list(X["body"]), y)
@@ -129,6 +137,7 @@ def test_random_codes_teach_nothing_even_in_training():
     # A model that had trained on shares that hold each row's own label would be sure of itself.
     assert abs(cv.scores["log_loss"].mean() - np.log(2)) < 0.002
     assert cv.refit().columns == {"code": "code"}
+    assert np.median(cv.coefficients().loc["code"].abs()) < 1e-3
 
 
 def test_codes_that_matter_are_learned_nearly_as_well_as_can_be():
@@ -163,6 +172,12 @@ def test_a_code_that_names_the_group_cannot_leak_through_the_inner_folds():
 def test_a_wrong_name_or_a_map_that_does_not_suit_is_refused_by_name(maps, message):
     with pytest.raises(ValueError, match=message):
         jc.fit(jc.chain(jc.columns(maps), jc.logistic()), *reviews())
+
+
+@pytest.mark.parametrize("step", [jc.one_hot(), jc.target_encode()], ids=repr)
+def test_a_map_of_categories_must_be_told_its_columns(step):
+    with pytest.raises(ValueError, match="must be told its columns"):
+        jc.fit(jc.chain(step, jc.logistic()), pd.DataFrame({"floor": [1, 2, 3] * 4}), [0, 1] * 6)
 
 
 def test_maps_by_column_obey_the_laws():

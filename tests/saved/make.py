@@ -58,6 +58,7 @@ def cases():
             images,
             three[:12],
         ),
+        "blend": (jc.grid(scaled_logistic, l2=[0.01]) + jc.gradient_boosting(30, depth=2), frame, y),
         "results": (
             jc.grid(scaled_logistic, l2=[1.0, 0.1]) + jc.tuned(families, 2),
             frame.drop(columns="day"),
@@ -92,7 +93,8 @@ if __name__ == "__main__":
     folder, expected = FOLDER / str(VERSION), {}
     folder.mkdir()
     for name, (model, X, y) in cases().items():
-        made = jc.cross_validate(model, X, y, 3) if name == "results" else jc.fit(model, X, y)
+        made = jc.cross_validate(model, X, y, 3) if isinstance(model, jc.Grid) else jc.fit(model, X, y)
+        made = made.blend() if name == "blend" else made
         expected[name] = made.out_of_fold() if name == "results" else made.predict_proba(X)
         made.save(folder / f"{name}.jaxclass")
     np.savez(folder / "posteriors.npz", **expected)

@@ -20,16 +20,6 @@ PATH = jc.grid(jc.logistic, l2=np.logspace(0, -3, 7))
 THREE = jc.grid(jc.logistic, l2=[1.0, 0.1, 0.01])
 
 
-@pytest.fixture
-def ran(monkeypatch):
-    """The tiles that were fitted."""
-    tiles, call = [], TilePrograms.__call__
-    monkeypatch.setattr(
-        TilePrograms, "__call__", lambda self, *inputs: tiles.extend(inputs[0]) or call(self, *inputs)
-    )
-    return tiles
-
-
 def assert_same(one, other):
     np.testing.assert_array_equal(one.scores["log_loss"], other.scores["log_loss"])
     np.testing.assert_array_equal(one.info.iterations, other.info.iterations)
@@ -53,6 +43,24 @@ def test_ctrl_c_keeps_what_is_finished_and_a_rerun_does_only_the_rest(tmp_path, 
         assert len(ran) == 2 * total
         assert_same(resumed, whole)
         np.testing.assert_array_equal(resumed.params(6, 4).w, whole.params(6, 4).w)
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "first", "larger"),
+    [(jc.logistic, "l2", [1.0, 0.01], [3.0, 0.01, 0.1, 1.0]), (jc.adaboost, "rounds", [2, 4], [6, 4, 3, 2])],
+)
+def test_a_larger_grid_fits_only_its_new_candidates(tmp_path, ran, function, name, first, larger):
+    grid = jc.grid(function, **{name: larger})
+    whole = jc.cross_validate(grid, X, Y)
+    jc.cross_validate(jc.grid(function, **{name: first}), X, Y, checkpoint=tmp_path)
+    for fitted in ({0, 2}, set()):
+        ran.clear()
+        resumed = jc.cross_validate(grid, X, Y, checkpoint=tmp_path)
+        assert {candidate for tile in ran for candidate in tile.candidates.ravel()} == fitted
+        np.testing.assert_allclose(resumed.scores["log_loss"], whole.scores["log_loss"], atol=1e-3)
+        np.testing.assert_allclose(
+            resumed.training_scores("brier"), whole.training_scores("brier"), atol=1e-3
+        )
 
 
 @pytest.mark.slow
@@ -86,7 +94,7 @@ def test_sparse_streamed_and_threaded_fits_resume(tmp_path, ran):
         ({"seed": 1}, "folds, seed"),
         ({"weights": 1 + Y}, "weights"),
         ({"class_weight": "balanced"}, "weights"),
-        ({"model": jc.grid(jc.logistic, l2=[1.0, 0.1, 0.02])}, "grid"),
+        ({"model": PATH, "weights": 1 + Y}, "weights, grid"),
     ],
 )
 def test_a_checkpoint_of_another_job_is_refused_and_left_alone(tmp_path, change, named):

@@ -49,7 +49,7 @@ def test_files_of_every_version_open_and_survive_another_saving(path, tmp_path):
     np.testing.assert_allclose(found, np.load(path.with_name("posteriors.npz"))[path.stem], atol=1e-4)
     if np.ndim(y) == 1:
         assert loaded.classes.tolist() == sorted(set(y))
-    if isinstance(loaded, jc.Classifier) and np.ndim(y) == 1:
+    if type(loaded) is jc.Classifier and np.ndim(y) == 1:
         model = with_64_bins(model) if path.parent.name == "1" else model
         assert jax.tree.structure(loaded.model) == jax.tree.structure(model)
     loaded.save(tmp_path / "again")

@@ -120,3 +120,17 @@ def test_a_wrapper_that_reads_its_models_parameters_can_be_tested():
         return jc.metrics.log_loss(X[~train] @ w - b, y[~train])
 
     assert result.score == pytest.approx(np.mean([loss(ids != fold) for fold in range(3)]), abs=2e-3)
+
+
+def test_each_candidates_p_is_corrected_for_all_of_them():
+    grid = jc.grid(honesty.OneFeature, column=range(20))
+    alarms = 0
+    for seed in range(30):
+        X, y, _ = honesty.gaussians(np.random.default_rng(seed), 60, np.zeros(20))
+        alarms += jc.permutation_test(grid, X, y, 39, seed=seed, metric="log_loss").candidate_p.min() <= 0.05
+    assert alarms <= 4  # Uncorrected, about 19 would be expected.
+
+    X[:, 3] += 3 * y
+    test = jc.permutation_test(grid, X, y, 39, metric="log_loss")
+    assert np.flatnonzero(test.candidate_p <= 0.05).tolist() == [3]
+    assert test.scores[3] == test.score

@@ -18,6 +18,19 @@ def axes(ax: Any, height: float = 3.6) -> "Axes":
     return pyplot.subplots(figsize=(5.6, height), layout="constrained")[1] if ax is None else ax
 
 
+def panels(count: int) -> list["Axes"]:
+    """In rows of up to three, on one vertical scale."""
+    from matplotlib import pyplot
+
+    columns = min(count, 3)
+    rows = -(-count // columns)
+    size = 2.4 + 3.2 * columns, 0.4 + 3.2 * rows
+    _, every = pyplot.subplots(rows, columns, sharey=True, squeeze=False, figsize=size, layout="constrained")
+    for spare in every.flat[count:]:
+        spare.remove()
+    return list(every.flat[:count])
+
+
 def literal(value: Any) -> str:
     """A user's value, with nothing that matplotlib would take for mathematics."""
     text = f"{value:.3g}" if isinstance(value, float) else str(getattr(value, "__name__", value))

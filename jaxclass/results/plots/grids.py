@@ -7,12 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxclass.engine.grid import written
-from jaxclass.results.plots.canvas import MOST_IN_LEGEND, axes, cells, legend, literal
+from jaxclass.results.plots.canvas import MOST_IN_LEGEND, axes, cells, legend, literal, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_RANKED = 20
+_FEW_CURVES = 4
 _MOST_MARKED = 30
 _MOST_UNNAMED = 200  # Coefficients, drawn in grey.
 
@@ -102,8 +103,8 @@ def _positions(ax: "Axes", settings: Settings, x: str) -> list[Any]:
     ax.set_xlabel(literal(x))
     if not _is_numeric(values):
         return [literal(each.get(x)) for each in settings]
-    steps = np.diff(sorted(values))
-    if min(values) > 0 and max(values) > 8 * min(values) and (len(steps) == 1 or steps[-1] > 2 * steps[0]):
+    low, middle, high = np.quantile(values, [0, 0.5, 1])
+    if low > 0 and high > 8 * low and (len(values) == 2 or middle - low < 0.35 * (high - low)):
         ax.set_xscale("log")
     elif all(isinstance(value, numbers.Integral) for value in values):
         ax.locator_params("x", integer=True)
@@ -115,10 +116,13 @@ def scores(settings: Settings, names: list[str], found: GridScores, x: str | Non
     shared = {
         name: values for name, values in _values(settings).items() if all(name in each for each in settings)
     }
-    x = x or _longest_numeric(shared)
-    if x is None:
+    longest = x or _longest_numeric(shared)
+    if longest is None:
         return _ranking(settings, names, found, ax)
-    curves = _curves(settings, x)
+    curves = _curves(settings, longest)
+    if len(curves) > max(len(settings) / 2, _FEW_CURVES):  # As in a random search.
+        return _scatter(settings, found, list(shared) if x is None and ax is None else [longest], ax)
+    x = longest
     low = found.mean - found.spread
     high = found.mean + found.spread
     ax = axes(ax)
@@ -140,6 +144,25 @@ def scores(settings: Settings, names: list[str], found: GridScores, x: str | Non
     ax.set_ylabel(literal(found.metric))
     legend(ax, entries)
     return ax
+
+
+def _scatter(settings: Settings, found: GridScores, names: list[str], ax: Any) -> "Axes":
+    """Every candidate's score against each of these settings."""
+    every = panels(len(names)) if ax is None else [ax]
+    for panel, name in zip(every, names, strict=True):
+        place = _positions(panel, settings, name)
+        having = [index for index, each in enumerate(settings) if name in each]
+        at = [place[index] for index in having]
+        entries = [(panel.plot(at, found.mean[having], "o", alpha=0.6, markersize=4)[0], "held out")]
+        if found.training is not None:
+            entries.append((panel.plot(at, found.training[having], "x", alpha=0.6)[0], "training"))
+        for mark, (index, style) in found.marks().items():
+            if index in having:
+                entries.append((panel.plot([place[index]], [found.mean[index]], **style)[0], mark))
+        if panel is every[0]:
+            panel.set_ylabel(literal(found.metric))
+            legend(panel, entries)
+    return every[0]
 
 
 def _ranking(settings: Settings, names: list[str], found: GridScores, ax: Any) -> "Axes":
