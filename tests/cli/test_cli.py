@@ -121,6 +121,17 @@ def test_libsvm(run, tmp_path):
     assert run("1 1:0.5 9:3\n", "--load", "model") == run("1 1:0.5\n", "--load", "model")
 
 
+def test_auto_saves_a_blend_that_predicts(run, monkeypatch):
+    monkeypatch.setattr("jaxclass.cli.main.suitable", lambda outline: ["logistic", "forest"])
+    summary = run(CLEAN, "--target", "bought", "--model", "auto", "--save", "model")
+    assert "Honest estimate of the blend's error" in summary
+    blend = jc.load("model")
+    assert set(blend.members["model"]) <= {"logistic", "forest"}
+    assert [line.split(",")[0] for line in run(CLEAN, "--load", "model").split()[1:]] == list(
+        blend.predict(FRAME)
+    )
+
+
 def test_only_trees_go_unscaled():
     outline = outline_of(np.eye(4), [0, 0, 1, 1])
     plain = {name for name in NAMES if not hasattr(default_grid(name, outline).models[0], "steps")}
