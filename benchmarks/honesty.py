@@ -123,7 +123,7 @@ def blend_on_noise(repeats: int = 200) -> dict[str, float]:
     return _means(trial, repeats)
 
 
-def blend_coverage(design: str, n: int, group_size: int, repeats: int = 100) -> dict[str, float]:
+def blend_coverage(design: str, n: int, group_size: int, repeats: int = 50) -> dict[str, float]:
     """A blend is not linear, so its true error is counted on 20,000 new rows."""
     grid, mean = DESIGNS[design]
     X_new, y_new, _ = gaussians(np.random.default_rng([0, 1]), 20_000, mean)

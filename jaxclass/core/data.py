@@ -1,4 +1,4 @@
-"""Rows, labels and weights, as one pytree, and the precision in which they are held."""
+"""Rows, labels and weights, as one pytree, and the precision and device in which they are held."""
 
 import contextlib
 import dataclasses
@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 Matrix: TypeAlias = Any  # X as a model gets it: an array, a lazy view of one, or rows that stay on disk.
 T = TypeVar("T")
 
+_MOST_BLOCKS = 16
 _HUGE_SCORE = 1e3  # Past it, float32 moves a posterior by more than 1e-4.
 
 
@@ -149,6 +150,24 @@ def weigh_classes(data: Data, factors: Float[Array, " classes"] | None, balanced
         return data
     classes = ClassWeights(data.y, jnp.asarray(factors), balanced)
     return data.replace(weight=data.weight * classes.factors[data.y], class_weights=classes)
+
+
+def backend() -> str:
+    """The kind of device, such as "cpu" or "gpu", that a program would run on if it were traced now."""
+    device = jax.config.values["jax_default_device"]
+    if device is None:
+        return jax.default_backend()
+    return device if isinstance(device, str) else device.platform
+
+
+def rows_at_a_time(on_a_cpu: int, n: int) -> int:
+    """A CPU wants blocks that fit its caches. An accelerator pays for each trip of a loop, so it gets few."""
+    return on_a_cpu if backend() == "cpu" else max(on_a_cpu, -(-n // _MOST_BLOCKS))
+
+
+def default_device() -> Any:
+    device = jax.config.values["jax_default_device"]
+    return jax.local_devices(backend=device)[0] if isinstance(device, str | None) else device
 
 
 def float_dtype() -> np.dtype:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import batching
 
-from jaxclass.core.data import Matrix
+from jaxclass.core.data import Matrix, rows_at_a_time
 
 
 @jax.tree_util.register_static
@@ -68,7 +68,7 @@ def blocks(n: int, most: int) -> Array:
 
 def in_blocks(function: Callable[[Array], Array], n: int, most: int) -> Array:
     """`function(row numbers)` over blocks of rows, joined. The last row fills up the last block."""
-    rows = blocks(n, most)
+    rows = blocks(n, rows_at_a_time(most, n))
     return function(rows[0]) if len(rows) == 1 else jax.lax.collapse(jax.lax.map(function, rows), 0, 2)
 
 
@@ -80,4 +80,5 @@ def on_rows(function: Callable[[Any], Array], X: Matrix, most: int) -> Array:
     if len(X) <= most:
         return function(X)
     X = jax.tree.map(jnp.asarray, X)
-    return in_blocks(lambda rows: function(X[rows]), len(X), most)[: len(X)]
+    parts = jax.lax.map(lambda rows: function(X[rows]), blocks(len(X), most))
+    return jax.lax.collapse(parts, 0, 2)[: len(X)]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclass.core.data import Matrix
+from jaxclass.core.data import Matrix, rows_at_a_time
 from jaxclass.core.joined import Compressed, Joined
 
 ROWS = "rows"  # The axis of a mesh of devices among which the rows of X are divided.
@@ -203,7 +203,7 @@ def sum_over_blocks(
 
 def _sum_over_blocks(X: Array, share: Array, term: Callable[[Array, Array], Array], size: int) -> Array:
     n = len(X)
-    size = min(len(X), size)
+    size = min(n, rows_at_a_time(size, n))
     if size == n:
         return term(X, share)
 

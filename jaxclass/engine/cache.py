@@ -25,6 +25,7 @@ from jax.experimental import serialize_executable
 from jax.tree_util import PyTreeDef
 
 from jaxclass.core import user_code
+from jaxclass.core.data import backend
 from jaxclass.core.model import Model, Traits, all_models
 from jaxclass.core.rows import Streamed
 from jaxclass.engine import cache_files
@@ -194,7 +195,7 @@ class Request:
         leaves, structure = jax.tree.flatten(self.args)
         settings = jax.config.values
         options = _VECTORIZED if self.vectorized else _QUICKEST
-        if jax.default_backend() != "cpu" or settings["jax_disable_most_optimizations"]:
+        if backend() != "cpu" or settings["jax_disable_most_optimizations"]:
             options = {}
         return _Key(
             self.function,

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclass.core.data import ClassWeights, Data, Matrix, Timeline
+from jaxclass.core.data import ClassWeights, Data, Matrix, Timeline, backend
 from jaxclass.core.folds import UNUSED, Folds
 from jaxclass.core.model import Params, Traits
 from jaxclass.core.params import Ladder, resized
@@ -118,7 +118,7 @@ def rows_of(X: Matrix, rows: np.ndarray) -> Matrix:
     """`X[rows]`. NumPy gathers them where it can, as JAX would compile that for each shape."""
     if isinstance(X, Affine):
         return dataclasses.replace(X, base=rows_of(X.base, rows))
-    is_at_hand = isinstance(X, jax.Array) and (jax.default_backend() == "cpu" or X.size <= _MOST_COPIED)
+    is_at_hand = isinstance(X, jax.Array) and (backend() == "cpu" or X.size <= _MOST_COPIED)
     return np.asarray(X)[rows] if is_at_hand else X[rows]
 
 

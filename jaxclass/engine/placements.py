@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxclass.core.checks import require_count
-from jaxclass.core.data import Data, Matrix
+from jaxclass.core.data import Data, Matrix, backend
 from jaxclass.core.folds import UNUSED, Folds
 from jaxclass.core.model import Model, Traits, all_models
 from jaxclass.core.rows import Streamed
@@ -37,8 +37,10 @@ def on_devices(devices: Any, shard: str, models: Sequence[Model]) -> Placement:
 
 
 def _chosen(devices: Any) -> tuple[Any, ...]:
-    known = jax.devices()
-    local = jax.local_devices()
+    first = devices[0] if isinstance(devices, list | tuple) and devices else devices
+    kind = getattr(first, "platform", None) or backend()
+    known = jax.devices(kind)
+    local = jax.local_devices(backend=kind)
     if isinstance(devices, numbers.Integral) and not isinstance(devices, bool):
         require_count("devices", devices, 1)
         if int(devices) > len(local):

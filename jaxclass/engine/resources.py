@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from jaxclass.core.data import Data, Matrix
+from jaxclass.core.data import Data, Matrix, backend, default_device
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Model
 from jaxclass.core.views import is_sparse
@@ -54,6 +54,17 @@ class Placement:
     def for_one_fit(self) -> "Placement":
         """Where a fit runs that has no other beside it."""
         return Placement()
+
+    def as_default(self) -> AbstractContextManager[object]:
+        """Inside it, arrays are made and programs traced for this kind of device."""
+        if not self.devices or self.devices[0].platform == backend():
+            return nullcontext()
+        return jax.default_device(self.local_devices[0])
+
+    @property
+    def local_devices(self) -> list[Any]:
+        own = [device for device in self.devices if device.process_index == jax.process_index()]
+        return own or [default_device()]
 
     def on_every_host(self, value: np.ndarray) -> np.ndarray:
         """Each host's `value`, along a first axis. It waits for them all."""
@@ -118,7 +129,7 @@ def resources_beside(
     """What is left once each device holds its part of X. By default, tiles may take half of that."""
     free = max(free_on_device(placement) - placement.bytes_to_come(X), 1)
     wanted = free // 2
-    if jax.default_backend() == "cpu":
+    if backend() == "cpu":
         stored = stored_bytes(X)  # A sparse X is stored twice.
         wanted = min(wanted, max(_ENOUGH_FOR_A_CPU, stored // 2 if is_sparse(X) else 2 * stored))
     for_results = _least(placement, free_on_host()) // 3
@@ -143,8 +154,7 @@ def free_on_host() -> int:
 
 def free_on_device(placement: Placement) -> int:
     """The least on any of its devices. Those that report nothing, as CPUs do, share their host's."""
-    local = jax.local_devices()
-    own = [each for each in local if each in (placement.devices or local[:1])]
+    own = placement.local_devices
 
     def free(stats: dict[str, int]) -> int:
         return (
@@ -178,7 +188,7 @@ def _needs_a_spare_thread(program: Program) -> bool:
 
 def most_at_once(program: Program) -> int:
     """How many runs of a program may be under way together."""
-    if jax.default_backend() != "cpu":
+    if backend() != "cpu":
         return 1
     usable_threads = _visible_cores() - _needs_a_spare_thread(program)
     return max(min(cores(), usable_threads), 1)

@@ -18,7 +18,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from jaxclass.core.chain import Chain
-from jaxclass.core.data import holds_float64, narrowed_scores
+from jaxclass.core.data import backend, holds_float64, narrowed_scores
 from jaxclass.core.model import Info, Model, Params, Traits
 from jaxclass.core.params import trimmed
 from jaxclass.engine.grid import Family
@@ -265,7 +265,7 @@ def _shapes_of_a_lane(params: Params) -> list[tuple[int, ...]]:
 
 def plan_family(task: Task, resources: Resources, family: Family, kind: type[Kind] = Tiles) -> Kind:
     """A `kind` of FamilyPlan, in float64 if X is known to need it."""
-    with task.in_float64_if(task.needs_float64) as precise:
+    with resources.placement.as_default(), task.in_float64_if(task.needs_float64) as precise:
         return kind(precise, resources, family)
 
 
@@ -273,12 +273,14 @@ def plan_families(
     task: Task, resources: Resources, every: list[Family], kind: type[Kind] = Tiles
 ) -> list[Kind]:
     """Later families are traced while earlier ones compile, a few ahead."""
-    ahead = min(cores(), _MOST_AHEAD) if len(every) > 1 else 0
+    with resources.placement.as_default():
+        # A GPU's compiler times its kernels on the device, so one compile would mislead another.
+        ahead = min(cores(), _MOST_AHEAD) if len(every) > 1 and backend() == "cpu" else 0
     unprepared = collections.deque(every if ahead else ())
     plans = []
     for place, family in enumerate(every):
         while unprepared and len(every) - len(unprepared) <= place + ahead:
-            with task.in_float64_if(task.needs_float64) as precise:
+            with resources.placement.as_default(), task.in_float64_if(task.needs_float64) as precise:
                 kind.prepare(precise, resources, unprepared.popleft())
         plans.append(plan_family(task, resources, family, kind))
     return plans
@@ -301,10 +303,10 @@ def run_family(
         return
     family = plan.family.only(imprecise)
     try:
-        with plan.task.in_float64_if(True) as precise:
+        with plan.resources.placement.as_default(), plan.task.in_float64_if(True) as precise:
             outcomes = _in_float64(type(plan)(precise, plan.resources, family), containing, store)
     except MemoryError:  # They stay flagged as not converged.
-        outcomes = type(plan)(plan.task, plan.resources, family).outcomes(containing, store)
+        outcomes = plan_family(plan.task, plan.resources, family, type(plan)).outcomes(containing, store)
     yield from outcomes
 
 
@@ -349,7 +351,8 @@ def fit_once(
             fitted = jax.device_put(padding.taken_from(fitted, task.data.X))
         return fitted, jax.device_get(fitted.info)
 
-    fitted, _ = precisely(attempt, task)
+    with resources.placement.as_default():
+        fitted, _ = precisely(attempt, task)
     return fitted
 
 
@@ -359,9 +362,10 @@ def in_threads(calls: Iterable[Callable[[], T]], workers: int) -> Iterator[T]:
         yield from map(operator.call, calls)
         return
     x64 = jax.config.read("jax_enable_x64")
+    device = jax.config.values["jax_default_device"]
 
-    def in_this_precision(call: Callable[[], T]) -> T:
-        with jax.enable_x64(x64):  # As a context, it is set for one thread.
+    def as_in_this_thread(call: Callable[[], T]) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):  # A context holds for one thread.
             return call()
 
     pool = ThreadPoolExecutor(workers)
@@ -370,7 +374,7 @@ def in_threads(calls: Iterable[Callable[[], T]], workers: int) -> Iterator[T]:
         # The calls fill the cores, so LAPACK's own threads would only spin against them.
         with threadpool_limits(1, "blas"):
             for call in calls:
-                running.append(pool.submit(in_this_precision, call))
+                running.append(pool.submit(as_in_this_thread, call))
                 if len(running) > workers:
                     yield running.popleft().result()
             while running:

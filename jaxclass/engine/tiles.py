@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclass.core.data import Data
+from jaxclass.core.data import Data, backend
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Params, Tiling, Traits
 from jaxclass.core.params import Ladder, trimmed, with_length
@@ -104,7 +104,7 @@ class TilePrograms:
             params, _ = self._placement.of_one_tile(self._fit_request(data, folds, None).forms())
             start = self.no_guess = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
         self.fitting = self._fit_request(data, folds, start).compile()
-        require_threads(self.fitting, len(set(self._placement.devices) & set(jax.local_devices())))
+        require_threads(self.fitting, len(self._placement.local_devices))
 
         params, _ = self._placement.of_one_tile(self.fitting.forms)
         own = self._family.stacked(self._blank.candidates), params, *self._block(self._blank, 0)
@@ -224,7 +224,7 @@ def wished(task: Task, resources: Resources, family: Family) -> Tiling:
         score_bytes = task.held_out.weight.nbytes * math.prod(task.data.score_shape)
         lanes = min(family.length, max(resources.max_bytes // score_bytes, 1)) * len(task.folds)
     else:
-        width = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_WIDTH
+        width = 1 if backend() == "cpu" else _ACCELERATOR_WIDTH
         lanes = max(width * wish.lanes, 1 if wish.fold_by_fold else len(task.folds))
     return wish._replace(lanes=resources.max_lanes or lanes)
 
@@ -240,7 +240,7 @@ def _usual_lanes(data: Data) -> int:
 def _whole_fits(task: Task, resources: Resources, family: Family, wanted: int) -> int:
     if isinstance(task.data.X, Streamed):
         return 1
-    if resources.max_lanes or jax.default_backend() != "cpu":
+    if resources.max_lanes or backend() != "cpu":
         return resources.max_lanes or wanted
     # On a CPU, only fits that draw the same batches gain from a tile.
     firsts = [family.model(run[0]) for run in family.runs]

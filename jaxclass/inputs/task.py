@@ -117,11 +117,11 @@ def read_task(
         raise ValueError("class_weight is given twice; keep the grid's, or else the call's")
 
     stays_on_disk = isinstance(X, np.memmap) and labels.targets is None
-    features, stored = _encode(table, weight > 0, traits, placement, stays_on_disk)
-    data = Data(
-        stored, *jax.device_put((labels.y, weight, group)), n_classes=len(labels.classes), provisional=True
-    )
-    folds, held_out_rows = _read_folds(folds, data, seed, repeats, X, traits)
+    with placement.as_default():
+        features, stored = _encode(table, weight > 0, traits, placement, stays_on_disk)
+        by_row = jax.device_put((labels.y, weight, group))
+        data = Data(stored, *by_row, n_classes=len(labels.classes), provisional=True)
+        folds, held_out_rows = _read_folds(folds, data, seed, repeats, X, traits)
 
     rounded = is_rounded(table.values, features)
     every_digit = any(each.reads_every_digit for each in traits)
@@ -140,8 +140,9 @@ def read_task(
         test=test,
         notes=notes,
     )
-    task = _with_rewrites(task, models, all(each.precomputed for each in traits))
-    return task, resources_beside(task.data.X, placement, max_bytes, max_lanes)
+    with placement.as_default():
+        task = _with_rewrites(task, models, all(each.precomputed for each in traits))
+        return task, resources_beside(task.data.X, placement, max_bytes, max_lanes)
 
 
 def _require_limits(seed: int, repeats: int, max_bytes: float | None, max_lanes: int | None) -> None:

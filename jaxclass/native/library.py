@@ -15,7 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxclass.core.checks import warn
-from jaxclass.core.data import Matrix
+from jaxclass.core.data import Matrix, backend
 from jaxclass.core.rows import Streamed
 from jaxclass.core.views import is_divided
 
@@ -40,7 +40,7 @@ _FILE = _FOLDER / "kernels.cpu.so"
 
 def in_use() -> bool:
     """Whether a program that is traced now gets the kernels."""
-    wanted = jax.default_backend() == "cpu" and os.environ.get("JAXCLASS_NATIVE") != "0"
+    wanted = backend() == "cpu" and os.environ.get("JAXCLASS_NATIVE") != "0"
     return wanted and loaded() is not None
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxclass.core import user_code
 from jaxclass.core.checks import number
-from jaxclass.core.data import Data, Matrix
+from jaxclass.core.data import Data, Matrix, backend
 from jaxclass.core.model import Info, Params, Traits, model, static
 from jaxclass.core.user_code import call_traced
 from jaxclass.core.views import as_array
@@ -132,7 +132,7 @@ class Net(Network):
         return dataclasses.replace(params, learned=learned)
 
     def _for_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return fast_on_cpu(function) if jax.default_backend() == "cpu" else function
+        return fast_on_cpu(function) if backend() == "cpu" else function
 
 
 def net(

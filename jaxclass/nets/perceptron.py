@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxclass.core.checks import one_of, stage_count
-from jaxclass.core.data import Data
+from jaxclass.core.data import Data, backend
 from jaxclass.core.model import Params, Tiling, model, static
 from jaxclass.core.user_code import call_traced
 from jaxclass.functional import predictions
@@ -58,7 +58,7 @@ class MLP(Network):
 
     def _tiling(self, data: Data) -> Tiling:
         weights = sum(map(math.prod, self._shapes(data.X.shape[1:], data.n_classes)))
-        room = _TILE_WEIGHTS if jax.default_backend() == "cpu" else 2**24
+        room = _TILE_WEIGHTS if backend() == "cpu" else 2**24
         return Tiling(lanes=min(max(room // weights, 1), 100), whole_fits=True)
 
 

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxclass.core.checks import number, stage_count
-from jaxclass.core.data import Data, Matrix, require_one_label
+from jaxclass.core.data import Data, Matrix, backend, require_one_label
 from jaxclass.core.model import Info, Params, Tiling, Traits, path, stages, static
 from jaxclass.core.rows import loop_over, on_rows
 from jaxclass.core.stages import Count
@@ -27,6 +27,7 @@ from jaxclass.nets.loss import Baselines, UserLoss, baselines, row_losses
 _DIVERGED = 20  # Times the first loss.
 _NOISE = 0.1  # The share by which minibatches may keep a loss above its optimum.
 _BLOCK_ENTRIES = 2**20  # Of X in one prediction: 4 MB of float32.
+_ACCELERATOR_ENTRIES = 2**24  # About a hundred images of ImageNet's size.
 
 
 class _State(NamedTuple):
@@ -154,8 +155,9 @@ def beats_class_shares(loss: Array, baseline: Baselines, data: Data) -> Array:
 
 
 def in_batches(function: Callable[[Any], Array], X: Matrix) -> Array:
-    """`function(X)`, a few megabytes of rows at a time."""
-    return on_rows(function, X, max(_BLOCK_ENTRIES // math.prod(X.shape[1:]), 8))
+    """`function(X)`, a few megabytes of rows at a time, or more on an accelerator."""
+    entries = _BLOCK_ENTRIES if backend() == "cpu" else _ACCELERATOR_ENTRIES
+    return on_rows(function, X, max(entries // math.prod(X.shape[1:]), 8))
 
 
 @jax.jit(static_argnums=2)

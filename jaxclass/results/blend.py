@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxclass.core.data import backend
 from jaxclass.core.model import Info
 from jaxclass.engine.grid import Grid
 from jaxclass.engine.resources import Resources, cores
@@ -119,7 +120,7 @@ def fit_blend(
     """Fit these candidates to all rows, and say what the user should know about them."""
     members = dataclasses.replace(grid, candidates=tuple(grid.candidates[place] for place in weights))
     fits = (functools.partial(fit_classifier, model, task, resources) for model in members.models)
-    workers = 1 if resources.placement.devices else min(cores(), _MOST_AT_ONCE)
+    workers = 1 if resources.placement.devices or backend() != "cpu" else min(cores(), _MOST_AT_ONCE)
     classifiers, notes = zip(*in_threads(fits, workers), strict=True)
     blend = _blend_of(list(classifiers), members, tuple(weights), tuple(weights.values()))
     return blend, list(dict.fromkeys(note for own in notes for note in own))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxclass.core.data import Data, Matrix, weigh_classes
+from jaxclass.core.data import Data, Matrix, backend, weigh_classes
 from jaxclass.core.fitting import class_scores, fit_checked, map_labels, sparing_vmap
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import (
@@ -197,7 +197,7 @@ def _together(task: Task, family: Family, total: int) -> int:
     inner = Traits.of(family.model(family.first)).inner_folds
     inner_fits = math.prod(len(folds) if isinstance(folds, Folds) else folds for folds in inner)
     lanes = min(len(task.folds), MAX_FOLDS) * inner_fits * (task.data.n_classes - 1)
-    room = _TILE_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    room = _TILE_ENTRIES if backend() == "cpu" else _ACCELERATOR_ENTRIES
     most = max(room // (lanes * len(task.data.y)), _LEAST_LANES // lanes, 1)
     return math.ceil(total / math.ceil(total / most))
 

@@ -26,6 +26,7 @@ from jaxclass.solvers.lanes import as_lane
 
 _WORKING_SET = 512  # Rows. Their block of the Gram matrix is 1 MB, and stays in cache.
 _KEPT = 256  # Of those, from the round before.
+_STEPS_A_TRIP = 32  # An accelerator waits for the host at each test of a loop's condition.
 _NOISE_SPAN = 3  # Standard deviations.
 _GIVEN, _DISTANCES, _PRODUCTS = range(3)  # What the CPU kernel makes its Gram matrix of.
 
@@ -264,4 +265,8 @@ def _pairwise(K: Float[Array, "lanes q q"], slope: Array, beta: Array, low: Arra
         return _Pairs(beta, slope, enough, moved.any(), count + 1)
 
     start = _Pairs(beta, slope, jnp.zeros(len(K), K.dtype), jnp.array(True), jnp.int32(0))
-    return jax.lax.while_loop(lambda state: state.moved & (state.steps < 4 * _WORKING_SET), step, start).beta
+
+    def steps(state: _Pairs) -> _Pairs:
+        return jax.lax.fori_loop(0, _STEPS_A_TRIP, lambda _, state: step(state), state)
+
+    return jax.lax.while_loop(lambda state: state.moved & (state.steps < 4 * _WORKING_SET), steps, start).beta

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxclass.core.data import rows_at_a_time
 from jaxclass.core.joined import Compressed
 from jaxclass.core.views import as_array
 from jaxclass.solvers import span
@@ -57,7 +58,7 @@ def _span(X: Float[Array, "n d"]) -> tuple[Float[Array, "d n"], Float[Array, "n 
 
 def _solve(rows: Rows, residual: Array, root: Array, slope: Array, curvature: Array) -> Array:
     outputs, n = residual.shape
-    size = min(n, max(_BLOCK // outputs, 1))
+    size = min(n, rows_at_a_time(max(_BLOCK // outputs, 1), n))
 
     def add_block(block: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         factor, gradient = sums

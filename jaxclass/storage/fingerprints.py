@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxclass.core.data import Data
+from jaxclass.core.data import Data, backend
 from jaxclass.core.fitting import class_scores, fit_checked
 from jaxclass.core.folds import Folds
 from jaxclass.core.joined import Joined
@@ -223,7 +223,7 @@ def _users_code(models: Sequence[Model], metric: Callable[..., Array] | None, da
         return _Code("", [], {})
     programs = [digest_with_constants(traced.lower().as_text(), traced.jaxpr) for traced in traces]
     sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    libraries = _digest(jax.default_backend(), *map(version, ("jax", "jaxlib", "flax", "optax")), *sources)
+    libraries = _digest(backend(), *map(version, ("jax", "jaxlib", "flax", "optax")), *sources)
     pairs = zip(with_code, programs, strict=False)
     by_candidate = {
         index: _digest(libraries, program) for family, program in pairs for index in family.leaves

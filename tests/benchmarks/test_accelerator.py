@@ -26,9 +26,8 @@ def test_generated_data_has_the_workloads_shape(name, shape, labels):
 def test_without_the_files_it_generates_data_and_says_so(monkeypatch, tmp_path):
     monkeypatch.setenv("JAXCLASS_DATA", str(tmp_path))
     monkeypatch.setattr(generated, "load", lambda name: generated.pixels(400, 20))
-    monkeypatch.setattr(accelerator, "afresh", lambda function, *arguments: function(*arguments))
     monkeypatch.setitem(WORKLOADS, "custom", dataclasses.replace(WORKLOADS["custom"], values=2))
-    found = accelerator.measure("custom", "cpu")
+    found = {side: call() for _, side, call in accelerator.jobs(["custom"], [], {}, "cpu")}
     assert found["lanes"]["error"] == pytest.approx(found["alone"]["error"], abs=0.01)
     device = {"hardware": "a card", "versions": "some", "flops": 4 * found["lanes"]["flops"]}
     row = accelerator.table({"custom": found}, device).splitlines()[-1]

@@ -5,13 +5,15 @@ import re
 import jax
 import numpy as np
 import pytest
+from jax.extend.core import jaxprs_in_params
 
 import jaxclass as jc
 from jaxclass.engine.grid import as_grid, families
 from jaxclass.engine.programs import anchor_tile, fit_tile, score_tile
 from jaxclass.engine.tiles import fill, share_of_a_device, wished
 from jaxclass.inputs.task import read_task
-from tests.support import SmallNet, bars, blobs, counts, focal, messy, scaled_logistic
+from jaxclass.native import library
+from tests.support import SmallNet, bars, blobs, counts, focal, messy, reviews, scaled_logistic
 
 DENSE = blobs(classes=3)
 MAPS = jc.select_best(3), jc.pca(2), jc.polynomial(), jc.nystroem(8), jc.fourier(8)
@@ -24,6 +26,7 @@ EXACT = {
     "kernel": (jc.kernel_svm(0.1), DENSE),
     "no gram": (jc.kernel_svm(0.1, kernel="polynomial", gram_bytes=0), blobs(600)),
     "sparse": (jc.chain(jc.tfidf(), jc.logistic()), counts()),
+    "prose": (scaled_logistic(0.1), reviews()),
     "maps": (jc.chain(*MAPS, jc.feature_penalties(jc.logistic(), [0.1] * 8)), DENSE),
     "calibrated": (jc.calibrated(jc.logistic()), DENSE),
     "tuned": (jc.tuned(jc.grid(jc.logistic, l2=[0.1, 0.01]), 3), DENSE),
@@ -137,3 +140,70 @@ def test_a_tile_of_trees_makes_few_dynamic_loop_trips_a_level(model):
         return model.apply(params, data.X)
 
     assert 10 <= dynamic_trips(jax.vmap(lane), np.float32(random.random((4, 701)) < 0.8)) <= 100
+
+
+def counted_trips(jaxpr):
+    """Of the loops whose count is known when they are traced, with each `while` taken once."""
+    total = 0
+    for equation in jaxpr.eqns:
+        inner = sum(map(counted_trips, jaxprs_in_params(equation.params)))
+        total += equation.params["length"] * (1 + inner) if equation.primitive.name == "scan" else inner
+    return total
+
+
+def fit_and_apply(model, n):
+    data = jc.data(*blobs(n, 24))
+
+    def lane(weight):
+        params, _ = model.fit(data.replace(weight=weight), jax.random.key(0))
+        return model.apply(params, data.X)
+
+    return jax.vmap(lane), np.float32(np.arange(n) % 3 != np.arange(3)[:, None])
+
+
+FAMILIES = {
+    "logistic": scaled_logistic(0.01),
+    "lasso": jc.logistic(l1=0.01),
+    "svm": jc.svm(0.01),
+    "maps": jc.chain(jc.pca(3), jc.nystroem(8), jc.logistic(0.01)),
+    "tree": jc.tree(4),
+    "forest": jc.forest(2, 4),
+    "adaboost": jc.adaboost(3),
+    "gradient": jc.gradient_boosting(3, depth=3),
+}
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "kernel"])
+@pytest.mark.slow
+def test_no_loop_over_blocks_grows_with_the_rows(name):
+    model = FAMILIES.get(name, jc.kernel_svm(0.01))
+    jobs = (fit_and_apply(model, n) for n in (40_000, 160_000))
+    few, many = (counted_trips(jax.make_jaxpr(lane)(weights).jaxpr) for lane, weights in jobs)
+    assert many <= few
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
+def test_the_host_is_waited_for_no_more_often_with_more_rows(name):
+    few, many = (dynamic_trips(*fit_and_apply(FAMILIES[name], n)) for n in (1500, 6000))
+    assert many <= 1.5 * few + 5
+
+
+@pytest.mark.slow
+def test_a_kernel_fit_waits_for_the_host_once_in_many_steps():
+    assert dynamic_trips(*fit_and_apply(jc.kernel_svm(1e-3), 1500)) < 150
+
+
+@pytest.mark.skipif(library.loaded() is None, reason="the CPU kernels were not built")
+@pytest.mark.parametrize("by_context", [False, True], ids=["devices", "default_device"])
+def test_a_job_on_the_cpu_of_an_accelerators_host_gets_the_cpus_forms(by_context, monkeypatch):
+    asked = []
+    in_use = library.in_use
+    monkeypatch.setattr(library, "in_use", lambda: asked.append(in_use()) or asked[-1])
+    monkeypatch.setenv("JAXCLASS_CACHE", "")
+    cpu = jax.devices("cpu")
+    model = jc.tree(3, bins=17 + by_context)  # No other test has traced it.
+    with jax.default_device(cpu[0] if by_context else None):
+        jc.cross_validate(model, *blobs(), devices=None if by_context else cpu).refit()
+    assert asked and all(asked)
+    assert not in_use()

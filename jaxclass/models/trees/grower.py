@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, UInt8
 
 from jaxclass.core.checks import is_concrete, number, require_count, stage_count
-from jaxclass.core.data import Data, require_one_label
+from jaxclass.core.data import Data, backend, require_one_label
 from jaxclass.core.model import Info, Tiling
 from jaxclass.core.stages import Stages
 from jaxclass.core.views import Affine, as_view, is_sparse
@@ -168,7 +168,7 @@ def _columns_to_try(features: Any, columns: int) -> Array:
 
 def fits_of_trees(data: Data) -> Tiling:
     """On a CPU each core takes a fit, whose rows then stay in its cache."""
-    return Tiling(1 if jax.default_backend() == "cpu" else _ACCELERATOR_FITS, whole_fits=True)
+    return Tiling(1 if backend() == "cpu" else _ACCELERATOR_FITS, whole_fits=True)
 
 
 def read_depth(depth: int | None) -> int:

@@ -53,8 +53,9 @@ def cells(
     if sum(len(literal(label)) + 2 for label in columns) > 50:
         ax.tick_params("x", labelrotation=90)
     brightness = np.asarray(image.to_rgba(values))[..., :3] @ (0.3, 0.6, 0.1)
+    size = np.clip(48 / max(values.shape), 7, 16)  # Points.
     for (row, column), value in np.ndenumerate(values if values.size <= _MOST_CELLS else np.zeros((0, 0))):
         if not np.isnan(value):
             ink = "white" if brightness[row, column] < 0.5 else "black"
-            ax.text(column, row, format(value, form), ha="center", va="center", color=ink, size="x-small")
+            ax.text(column, row, format(value, form), ha="center", va="center", color=ink, size=size)
     return image
