@@ -152,7 +152,9 @@ def counted_trips(jaxpr):
 
 
 def fit_and_apply(model, n):
-    data = jc.data(*blobs(n, 24))
+    """On copies of the same 300 rows, so that only their number changes."""
+    X, y = blobs(300, 24)
+    data = jc.data(np.resize(X, (n, 24)), np.resize(y, n))
 
     def lane(weight):
         params, _ = model.fit(data.replace(weight=weight), jax.random.key(0))
@@ -177,7 +179,7 @@ FAMILIES = {
 @pytest.mark.slow
 def test_no_loop_over_blocks_grows_with_the_rows(name):
     model = FAMILIES.get(name, jc.kernel_svm(0.01))
-    jobs = (fit_and_apply(model, n) for n in (40_000, 160_000))
+    jobs = (fit_and_apply(model, n) for n in (36_000, 72_000))
     few, many = (counted_trips(jax.make_jaxpr(lane)(weights).jaxpr) for lane, weights in jobs)
     assert many <= few
 
@@ -185,13 +187,13 @@ def test_no_loop_over_blocks_grows_with_the_rows(name):
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.slow
 def test_the_host_is_waited_for_no_more_often_with_more_rows(name):
-    few, many = (dynamic_trips(*fit_and_apply(FAMILIES[name], n)) for n in (1500, 6000))
-    assert many <= 1.5 * few + 5
+    few, many = (dynamic_trips(*fit_and_apply(FAMILIES[name], n)) for n in (600, 2400))
+    assert many <= 1.2 * few + 5
 
 
 @pytest.mark.slow
 def test_a_kernel_fit_waits_for_the_host_once_in_many_steps():
-    assert dynamic_trips(*fit_and_apply(jc.kernel_svm(1e-3), 1500)) < 150
+    assert dynamic_trips(*fit_and_apply(jc.kernel_svm(1e-3), 600)) < 60
 
 
 @pytest.mark.skipif(library.loaded() is None, reason="the CPU kernels were not built")
