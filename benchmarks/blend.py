@@ -8,6 +8,7 @@ import importlib
 import itertools
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -158,7 +159,8 @@ def main(names: list[str]) -> None:
         }
         print(name, *(f"{key} {value:.4g};" for key, value in rows[name].items()), flush=True)
     figures = pd.DataFrame(rows).T
-    print(f"The geometric mean of the ratios is {np.exp(np.log(figures['ratio']).mean()):.3f}. In all:")
+    mean = statistics.geometric_mean(row["ratio"] for row in rows.values())
+    print(f"The geometric mean of the ratios is {mean:.3f}. In all:")
     print(figures.filter(like=", s").sum().round().to_string())
 
 

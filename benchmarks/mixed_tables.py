@@ -86,7 +86,7 @@ def theirs(data: jc.datasets.Dataset, ids: np.ndarray) -> tuple[float, float, fl
         begun = time.perf_counter()
         search = GridSearchCV(Pipeline(steps, memory=folder), axes, cv=folds, n_jobs=-1).fit(data.X, data.y)
         seconds = time.perf_counter() - begun
-    return seconds, 1 - search.best_score_, 1 - float(search.score(data.X_test, data.y_test))
+    return seconds, 1 - search.best_score_, np.mean(search.predict(data.X_test) != data.y_test)
 
 
 def codes(n: int = 1_000_000) -> str:

@@ -178,17 +178,17 @@ class Features:
             pack(matrix, dtype, for_training), *jax.device_put((unit.astype(dtype), offset.astype(dtype)))
         )
 
-    @property
-    def _has_numbered_columns(self) -> bool:
-        """Whether an array can stand for the table, as its columns have no other names than their places."""
+    def _takes_as_a_table(self, X: UserRows) -> bool:
+        """An array can stand for a table whose columns have no other names than their places."""
+        if not isinstance(X, np.ndarray | jax.Array | list):
+            return False
         names = list(dict.fromkeys(column.name for column in self.schema or ()))
-        return bool(names) and names == list(range(len(names)))
+        return bool(names) and names == list(range(len(names))) and not is_text(X)
 
     def read(self, X: UserRows) -> tuple[Any, list[str]]:
         """New rows, checked, and remarks on them. A DataFrame's columns are taken by name."""
         X = as_pandas(X)
-        is_array = isinstance(X, np.ndarray | jax.Array | list)
-        if is_array and self._has_numbered_columns and not is_text(X):
+        if self._takes_as_a_table(X):
             X = as_frame(X, width=len(self.by_column()))
         if self.schema is not None and hasattr(X, "iloc") and not is_frame(X):
             raise ValueError("X must be a DataFrame, but is a Series; for one row, write X.iloc[[0]]")

@@ -76,15 +76,23 @@ def _dense(X: Any) -> np.ndarray | None:
 
 def _is_tame(X: np.ndarray) -> bool:
     """Whether it has no outlier, no large offset, and no columns that nearly agree."""
-    X = X[:, np.fmax.reduce(np.abs(X)) > 0]
-    distance = np.abs(X - np.nanmedian(X, 0))
-    spread = np.nanmedian(distance, 0)
-    spread = np.where(spread > 0, spread, np.minimum(np.nanmax(distance, 0), 1))
-    if not np.all(np.nanmax(np.abs(X), 0) <= _FARTHEST * spread):
+    largest: np.ndarray = np.fmax.reduce(np.abs(X))
+    is_used = largest > 0
+    used: np.ndarray = X[:, is_used]
+    median: np.ndarray = np.nanmedian(used, 0)
+    distance: np.ndarray = np.abs(used - median)
+    spread: np.ndarray = np.nanmedian(distance, 0)
+    farthest: np.ndarray = np.nanmax(distance, 0)
+    scale: np.ndarray = np.where(spread > 0, spread, np.minimum(farthest, 1))
+    if not (largest[is_used] <= _FARTHEST * scale).all():
         return False
-    standard = np.nan_to_num((X - np.nanmean(X, 0)) / np.nanstd(X, 0))
-    eigenvalues = np.linalg.eigvalsh(standard.T @ standard / len(X))
-    return not np.any((eigenvalues > 1e-14) & (eigenvalues < _LEAST_EIGENVALUE))
+    mean: np.ndarray = np.nanmean(used, 0)
+    deviation: np.ndarray = np.nanstd(used, 0)
+    standard: np.ndarray = (used - mean) / deviation
+    filled: np.ndarray = np.nan_to_num(standard)
+    correlations: np.ndarray = filled.T @ filled / len(X)
+    eigenvalues: np.ndarray = np.linalg.eigvalsh(correlations)
+    return not ((eigenvalues > 1e-14) & (eigenvalues < _LEAST_EIGENVALUE)).any()
 
 
 def _suits_trees(task: Task[Features]) -> bool:
