@@ -216,7 +216,7 @@ def _choose(options: argparse.Namespace) -> None:
     fitted = _print_blend(cv) if blends else None
     if options.save:
         (fitted or cv.refit(threshold=threshold)).save(options.save)
-        print(f"Saved {options.save}")
+        print(f"Saved the blend as {options.save}" if blends else f"Saved {options.save}")
 
 
 def _print_blend(cv: CrossValidation) -> Classifier:

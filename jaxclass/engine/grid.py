@@ -58,7 +58,10 @@ class Grid:
 
     def where(self, keeps: Callable[[dict[str, Any]], Any]) -> "Grid":
         """The candidates whose `settings` pass a test, such as `lambda each: each["model"] != "mlp"`."""
-        kept = tuple(itertools.compress(self.candidates, map(keeps, self.settings)))
+        try:
+            kept = tuple(itertools.compress(self.candidates, map(keeps, self.settings)))
+        except KeyError as name:
+            raise KeyError(f"not every candidate has the setting {name}; read it with .get(...)") from None
         if not kept:
             raise ValueError("no candidate passes that test")
         return dataclasses.replace(self, candidates=kept)

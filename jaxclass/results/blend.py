@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
 from jaxclass.models.wrappers.averaging import Members
 from jaxclass.models.wrappers.mixture import Mixture
-from jaxclass.results import fates, reports
+from jaxclass.results import reports
 from jaxclass.results.classifier import Classifier, fit_classifier
 from jaxclass.selection.blending import mixed
 from jaxclass.storage.files import save_parts
@@ -54,7 +54,9 @@ class Blend(Classifier):
         return self.classifiers[0].columns
 
     def __repr__(self) -> str:
-        return f"<Blend of {len(self.classifiers)} members, for {len(self.classes)} classes>"
+        count = len(self.classifiers)
+        outputs = f"{len(self.classes)} classes" if self.targets is None else f"{len(self.targets)} targets"
+        return f"<Blend of {count} member{'s' * (count > 1)}, for {outputs}>"
 
     def __str__(self) -> str:
         return self._summary().text()
@@ -63,8 +65,13 @@ class Blend(Classifier):
         return self._summary().html()
 
     def _summary(self) -> reports.Summary:
-        lines = fates.about_columns(self.classifiers[0].model, self._features.schema or ())
-        return reports.Summary(repr(self).strip("<>"), self.members, lines, reports.about_fits(self.info))
+        return reports.Summary(repr(self).strip("<>"), self.members, [], reports.about_fits(self.info))
+
+    def coefficients(self) -> NoReturn:
+        raise ValueError("a blend is not linear; see the coefficients of each member in .classifiers")
+
+    def importances(self, feature_names: Any = None) -> NoReturn:
+        raise ValueError("a blend has none of its own; use cv.importances(), or a member in .classifiers")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `jaxclass.load`, with all the members."""

@@ -20,8 +20,20 @@ def read_outsiders(others: Mapping[str, Any] | None, task: Task, X: UserRows) ->
     if "majority" in others:
         raise ValueError('the name "majority" is taken by the row that guesses the commonest class')
     for given in others.values():
-        require_same_order(X=X, posteriors=given)
+        _require_order_of(X, given)
     return {name: _held_out_scores(name, given, task) for name, given in others.items()}
+
+
+def _require_order_of(X: UserRows, given: Any) -> None:
+    """Posteriors that were joined fold by fold still carry their rows' numbers."""
+    require_same_order(X=X, posteriors=given)
+    if not hasattr(given, "iloc") or hasattr(X, "iloc") or given.index.is_monotonic_increasing:
+        return
+    if np.array_equal(given.index.sort_values(), np.arange(len(given))):
+        raise ValueError(
+            "the posteriors' index has the row numbers in another order. To pair rows by it, pass "
+            "posteriors.sort_index(); to pair them by position, pass posteriors.to_numpy()"
+        )
 
 
 def _held_out_scores(name: str, given: Any, task: Task) -> np.ndarray:
@@ -45,7 +57,10 @@ def _by_class(name: str, given: Any, task: Task) -> np.ndarray:
     is_named = is_frame(given) and set(given.columns) == set(labels)
     if is_frame(given) and not is_named and list(given.columns) != list(range(given.shape[1])):
         raise ValueError(f"the columns of {name!r} must be {labels[:20]}, but are {list(given.columns)[:20]}")
-    values = np.asarray(given[labels] if is_named else given, float)
+    try:
+        values = np.asarray(given[labels] if is_named else given, float)
+    except ValueError:
+        raise ValueError(f'{name!r} must hold posteriors, not labels; use method="predict_proba"') from None
     y = task.data.y
     if values.shape == y.shape and len(task.classes) == 2:
         if not len(np.setdiff1d(values, [0, 1])) and task.targets is None:

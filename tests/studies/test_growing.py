@@ -146,6 +146,8 @@ def test_scikit_learn_runs_on_our_folds_and_is_compared_in_pairs():
         (X[:, 0], "must hold posteriors, from 0 to 1"),
         (np.where(Y, 0.5, np.nan), "has .nan"),
         (Y, "as labels would"),
+        (NAMES, "not labels"),
+        (pd.Series(np.linspace(0.1, 0.9, 103))[::-1], "row numbers in another order"),
     ],
 )
 def test_doubtful_posteriors_of_another_tool_are_refused(given, message):
