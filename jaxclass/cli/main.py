@@ -27,7 +27,7 @@ from jaxclass.selection.scoring import METRICS
 from jaxclass.selection.thresholds import MEASURES, RATES
 from jaxclass.storage.archive import replacing
 from jaxclass.studies.cross_validate import cross_validate
-from jaxclass.studies.portfolio import NAMES, default_grid, outline_of, suitable
+from jaxclass.studies.portfolio import NAMES, default_grid, outline_of, portfolio_for
 
 _FOR_TRAINING = (
     "target",
@@ -192,9 +192,8 @@ def _choose(options: argparse.Namespace) -> None:
     else:
         X, y, groups = files.libsvm(options.file)
     outline = outline_of(X, y)
-    asked = options.model or ["logistic"]
-    names = [name for each in asked for name in (suitable(outline) if each == "auto" else [each])]
-    grids = [default_grid(name, outline) for name in dict.fromkeys(names)]
+    asked = dict.fromkeys(options.model or ["logistic"])
+    grids = [portfolio_for(outline) if name == "auto" else default_grid(name, outline) for name in asked]
     positive = positive_label(y, options.positive)
     classes = pandas.Series(y).nunique()
     if options.threshold is not None and classes > 2:

@@ -2,6 +2,7 @@
 
 import html
 import numbers
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -99,7 +100,7 @@ def require_success(model: Model, info: Info) -> None:
 def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[str]:
     """Axes of three or more numbers on which the best value is the last, and beats its neighbour.
 
-    A setting that never varies alone, as in a random search, is no axis.
+    A setting is an axis if it varies alone, or all others follow it. Those of a random search are none.
     """
     winner = grid.candidates[best]
     pairs = zip(grid.candidates, means, strict=True)
@@ -116,7 +117,7 @@ def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[s
                 lowest[float(setting)] = float(np.fmin(mean, lowest.get(float(setting), np.nan)))
                 varies_alone |= setting != value and _are_same(settings | {name: value}, winner.settings)
         axis = sorted(lowest)
-        if len(axis) < 3 or not varies_alone:
+        if len(axis) < 3 or not (varies_alone or _move_in_step([settings for settings, _ in alike], name)):
             continue
         at_least_count = isinstance(value, numbers.Integral) and value == 1 and value == axis[0]
         at_limit = value == axis[-1] and (name in winner.at_limit or (name in _SHARES and value == 1))
@@ -127,6 +128,16 @@ def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[s
                     f"improving. Extend the grid to {direction} values of {name}."
                 )
     return notes
+
+
+def _move_in_step(rows: list[dict[str, Any]], name: str) -> bool:
+    """Whether every number only rises, or only falls, along this setting."""
+    numeric = [key for key in rows[0] if all(isinstance(row.get(key), numbers.Real) for row in rows)]
+    if name not in numeric:
+        return False
+    ordered = sorted(rows, key=operator.itemgetter(name))
+    steps = np.diff(np.array([[row[key] for key in numeric] for row in ordered], float), axis=0)
+    return bool(np.all((steps >= 0).all(0) | (steps <= 0).all(0)))
 
 
 def _are_same(settings: dict[str, Any], others: dict[str, Any]) -> bool:

@@ -1,8 +1,6 @@
 """Each family's default grid for data of a given size, and the families that suit it."""
 
-import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -131,7 +129,9 @@ _MAKERS: dict[str, Callable[..., Model]] = {
 }
 
 
-def default_grid(name: str, data: Outline) -> Grid:
+def default_grid(name: str, data: Outline, alone: bool = True) -> Grid:
+    """Logistic regression `alone` can afford a finer and longer path."""
+
     def model(**settings: Any) -> Model:
         classifier = _MAKERS[name](**settings)
         if name in _MARGINS:
@@ -145,7 +145,7 @@ def default_grid(name: str, data: Outline) -> Grid:
     # The slope that noise gives a feature is about its deviation over the root of n.
     noise = math.sqrt(data.variance / data.features / n)
     axes: dict[str, dict[str, Any]] = {
-        "logistic": {"l2": _penalties(data, 10)},
+        "logistic": {"l2": np.logspace(1, -6, 15) if alone else _penalties(data, 10)},
         "lasso": {"l1": _rounded(noise * np.geomspace(2, 0.02, 5))},
         "svm": {"l2": _penalties(data, 5)},
         "tree": {"depth": range(1, 17)},
@@ -172,6 +172,11 @@ def suitable(data: Outline) -> list[str]:
     return [name for name, holds in suits.items() if holds]
 
 
+def portfolio_for(data: Outline) -> Grid:
+    grids = (default_grid(name, data, alone=False) for name in suitable(data))
+    return Grid(tuple(candidate for each in grids for candidate in each.candidates), summed=True)
+
+
 def portfolio(X: UserRows, y: UserColumn) -> Grid:
     """A grid over the families and ranges that suit this data's kind and size. Choose by "log_loss".
 
@@ -184,6 +189,4 @@ def portfolio(X: UserRows, y: UserColumn) -> Grid:
     >>> grid.where(lambda each: each["model"] in ("lasso", "forest"))
     <Grid of 6 candidates: lasso, forest>
     """
-    data = outline_of(X, y)
-    every = functools.reduce(operator.add, (default_grid(name, data) for name in suitable(data)))
-    return Grid(every.candidates, summed=True)
+    return portfolio_for(outline_of(X, y))

@@ -122,7 +122,9 @@ def test_libsvm(run, tmp_path):
 
 
 def test_auto_saves_a_blend_that_predicts(run, monkeypatch):
-    monkeypatch.setattr("jaxclass.cli.main.suitable", lambda outline: ["logistic", "forest"])
+    monkeypatch.setattr(
+        sys.modules[default_grid.__module__], "suitable", lambda outline: ["logistic", "forest"]
+    )
     summary = run(CLEAN, "--target", "bought", "--model", "auto", "--save", "model")
     assert "Honest estimate of the blend's error" in summary
     blend = jc.load("model")
