@@ -183,7 +183,9 @@ def build(function: Any, rows: Sequence[Mapping[str, Any]], fixed: frozenset[str
         class_weight = keywords.pop("class_weight", None) if wraps else None
         model: Any = function(**keywords)
         require_model(model, f"the grid over {name}()")
-        made.append(Candidate(class_weighted(model, class_weight), settings, name, fixed))
+        if class_weight is not None:
+            model = class_weighted(model, class_weight)
+        made.append(Candidate(model, settings, name, fixed))
     return Grid(tuple(made))
 
 

@@ -29,16 +29,13 @@ class Source:
     options: dict[str, Any]
     checkpoint: str | os.PathLike[str] | None = None
 
-    def read(self, models: Sequence[Model]) -> tuple[Task[Features], Resources]:
-        return read_task(models, self.X, self.y, self.folds, self.seed, **self.options)
-
     def read_again(
         self, models: Sequence[Model], earlier: Task[Features]
     ) -> tuple[Task[Features], Resources]:
         """On the folds of `earlier`, as a splitter may give others each time."""
         folds = self.folds if isinstance(self.folds, Split) else earlier.folds
-        again = dataclasses.replace(self, folds=folds, options=self.options | {"repeats": 1})
-        task, resources = again.read(models)
+        options: dict[str, Any] = self.options | {"repeats": 1}
+        task, resources = read_task(models, self.X, self.y, folds, self.seed, **options)
         old = earlier.as_read
         new = task.as_read
         are_same = {

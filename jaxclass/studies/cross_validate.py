@@ -9,6 +9,7 @@ from jaxclass.engine.grid import Grid, as_grid
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.labels import UserColumn
 from jaxclass.inputs.source import Source
+from jaxclass.inputs.task import read_task
 from jaxclass.results.cross_validation import CrossValidation, search
 from jaxclass.results.scores import Outcomes
 from jaxclass.selection.scoring import read_criterion, require_metric
@@ -80,7 +81,7 @@ def cross_validate(
     """
     grid = as_grid(model, "cross_validate()")
     require_metric(metric)
-    options = {
+    options: dict[str, Any] = {
         "weights": weights,
         "class_weight": class_weight,
         "positive": positive,
@@ -92,9 +93,11 @@ def cross_validate(
         "shard": shard,
     }
     source = Source(X, y, folds, seed, options, checkpoint)
-    task, resources = source.read(grid.models)
+    task, resources = read_task(grid.models, X, y, folds, seed, **options)
     criterion = read_criterion(task, metric, rule, pooled, per_target)
-    store = open_checkpoint(checkpoint, X, grid, task, resources)
+    store = None
+    if checkpoint is not None or resources.placement.has_other_hosts:
+        store = open_checkpoint(checkpoint, X, grid, task, resources)
     outcomes = Outcomes(task, resources, grid.models, batches=store.inherited if store else ())
     return search(grid, source, outcomes, criterion, store, progress)
 
@@ -124,9 +127,14 @@ def approximate_loo(
     {'l2': 0.01}
     """
     grid = as_grid(model, "approximate_loo()")
-    options = {"weights": weights, "class_weight": class_weight, "positive": positive, "max_bytes": max_bytes}
+    options: dict[str, Any] = {
+        "weights": weights,
+        "class_weight": class_weight,
+        "positive": positive,
+        "max_bytes": max_bytes,
+    }
     source = Source(X, y, "loo", 0, options)
-    task, resources = source.read(grid.models)
+    task, resources = read_task(grid.models, X, y, "loo", **options)
     if task.targets is not None:
         raise ValueError('approximate_loo() takes one label a row; use cross_validate(..., folds="loo")')
     criterion = read_criterion(task, metric, rule)

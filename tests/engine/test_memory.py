@@ -84,7 +84,7 @@ def test_a_job_too_large_for_the_device_is_refused_before_any_family_runs(monkey
 
 def test_an_accelerator_gives_half_of_its_free_memory(monkeypatch):
     card = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": 9 * 10**9, "bytes_in_use": 10**9})
-    monkeypatch.setattr(jax, "local_devices", lambda: [card])
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: [card])
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(resources, "free_on_host", lambda: 10**11)
 

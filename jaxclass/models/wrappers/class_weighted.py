@@ -52,7 +52,7 @@ class ClassWeighted:
 
 
 def class_weighted(base: Model, class_weight: Any) -> Model:
-    if class_weight is None or class_weight == {}:
+    if class_weight == {}:
         return base
     if isinstance(class_weight, str) and class_weight == "balanced":
         return ClassWeighted(base, factors=(), labels=())
