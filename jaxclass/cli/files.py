@@ -69,7 +69,8 @@ def training_table(options: argparse.Namespace) -> Training:
 def new_rows(options: argparse.Namespace, features: Features) -> pandas.DataFrame:
     """The columns that a model was trained on, each read as the kind that it had there."""
     schema = features.schema or [Column(name, "number", gaps=False) for name in features.columns or ()]
-    needed = list({each.name: each for each in reversed(schema) if each.is_used}.values())[::-1]
+    first_forms = {each.name: each for each in reversed(schema) if each.is_used}
+    needed = list(reversed(first_forms.values()))
     wanted = [] if options.no_header else [str(each.name) for each in needed]
     cells = read_cells(options, wanted, least_width=len(needed) or features.shape[0])
     texts = cells.texts

@@ -69,6 +69,11 @@ def summary(each: Info) -> Info:
     )
 
 
+def summary_of(infos: Iterable[Info]) -> Info:
+    """One Info for separate fits."""
+    return summary(jax.tree.map(lambda *flags: jnp.array(flags), *infos))
+
+
 class Model(Protocol):
     """What `cross_validate` needs. Write one with the `model` decorator."""
 

@@ -6,12 +6,11 @@ import itertools
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.fitting import fit_checked, training_features
-from jaxclass.core.model import Info, Model, Params, Traits, model, static, summary
+from jaxclass.core.model import Info, Model, Params, Traits, model, static, summary_of
 from jaxclass.core.views import Affine, as_view, is_sparse, parts_of, side_by_side
 
 Spans = tuple[tuple[int, int], ...]  # The start and stop of runs of features. A text is taken whole.
@@ -69,8 +68,7 @@ class Parallel:
             fits.append(fitted)
             infos.append(info)
             widths.append(_widths(as_view(step.apply(fitted, own.X))))
-        each = jax.tree.map(lambda *flags: jnp.array(flags), *infos)
-        return Branches(tuple(fits), tuple(widths)), summary(each)
+        return Branches(tuple(fits), tuple(widths)), summary_of(infos)
 
     def apply(self, params: Branches, X: Matrix) -> Affine:
         branches = zip(self.maps, params.fits, self.inputs, strict=True)

@@ -43,7 +43,7 @@ def feature_arguments(base: Array | Compressed, scale: ArrayLike) -> list[ArrayL
 def sparse_entries(arguments: list[ArrayLike]) -> int:
     """The most entries that a kernel visits in a sparse X with these arguments, or 0 if X is dense."""
     numbers, values, *_ = map(np.size, arguments)
-    return values and values + numbers
+    return values + numbers if values else 0
 
 
 class _Entries(NamedTuple):

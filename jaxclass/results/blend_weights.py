@@ -52,7 +52,8 @@ def estimate_blend(out_of_fold: OutOfFold, task: Task, metric: Metric, level: fl
     if len(blender.parts) > 1:
         count = max(resamples // 4, _LEAST_RESAMPLES)
         own, other = missed(blender.from_one_fold, count).T
-        leak = metric.sign * _leak(*(metric.sign * each for each in (values[:count], own, other)))
+        sign = metric.sign
+        leak = sign * _leak(whole=sign * values[:count], own=sign * own, other=sign * other)
     # The leak is only roughly known, so the interval holds the values with and without it.
     plain = with_interval(metric, np.nanmean(values), values, out_of_fold.rows, level)
     cautious = with_interval(metric, np.nanmean(values) + leak, values + leak, out_of_fold.rows, level)

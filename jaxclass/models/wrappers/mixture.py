@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from jaxclass.core.data import Data, Matrix
 from jaxclass.core.fitting import fit_checked
-from jaxclass.core.model import Info, Model, Traits, model, summary
+from jaxclass.core.model import Info, Model, Traits, model, summary_of
 from jaxclass.functional.predictions import floor_absent, log_posterior
 from jaxclass.models.wrappers.averaging import Members
 
@@ -26,8 +26,7 @@ class Mixture:
 
     def fit(self, data: Data, key: Array) -> tuple[Members, Info]:
         params, infos = zip(*(fit_checked(member, data, key) for member in self.members), strict=True)
-        each = jax.tree.map(lambda *flags: jnp.array(flags), *infos)
-        return Members(params, data.class_totals() > 0), summary(each)
+        return Members(params, data.class_totals() > 0), summary_of(infos)
 
     def apply(self, params: Members, X: Matrix) -> Float[Array, "n classes"]:
         logs = []
