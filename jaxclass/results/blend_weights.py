@@ -14,8 +14,6 @@ from jaxclass.selection.scoring import Metric
 
 _LEAST_RESAMPLES = 20
 _MOST_ROWS = 4000  # That choose one blend of a resample. Fewer rows can only make the estimate cautious.
-_LEAST_ROWS = 15  # Of a part,
-_LEAST_UNITS = 3  # and its groups.
 
 
 def _training_weight(task: Task) -> np.ndarray:
@@ -106,11 +104,9 @@ class _Blender:
 
 
 def _parts(task: Task, unit: np.ndarray) -> list[slice]:
-    """Each fold's place among the scored rows. Folds that are too small to divide are joined."""
-    ends = [0]
-    for end in np.cumsum(np.sum(task.held_out.weight > 0, 1)).tolist():
-        own = unit[ends[-1] : end]
-        if len(own) >= _LEAST_ROWS and len(np.unique(own)) >= _LEAST_UNITS:
-            ends.append(end)
-    ends = [0, *ends[1:-1], len(unit)]
-    return list(itertools.starmap(slice, itertools.pairwise(ends)))
+    """Each fold's place among the scored rows."""
+    ends: list[int] = np.cumsum(np.sum(task.held_out.weight > 0, 1)).tolist()
+    parts = list(itertools.starmap(slice, itertools.pairwise([0, *ends])))
+    if any(len(np.unique(unit[part])) < 2 for part in parts):
+        raise ValueError("a blend's estimate needs two rows, or groups, in every fold; use fewer folds")
+    return parts

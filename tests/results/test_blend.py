@@ -88,3 +88,15 @@ def test_on_noise_the_estimate_is_not_optimistic():
     means = honesty.blend_on_noise(repeats=20)
     assert abs(means["estimate"] - 0.5) < 0.04
     assert means["covers"] >= 0.85
+
+
+@pytest.mark.slow
+def test_small_folds_hide_no_leak_and_those_of_one_row_are_refused():
+    grid, _ = honesty.DESIGNS["features"]
+    values = []
+    for seed in range(12):
+        rows, y, _ = honesty.gaussians(np.random.default_rng(seed), 50, np.zeros(200))
+        values.append(jc.cross_validate(grid, rows, y, seed=seed).estimate(blend=True, resamples=40).value)
+    assert abs(np.mean(values) - 0.5) < 0.04
+    with pytest.raises(ValueError, match="two rows, or groups, in every fold"):
+        jc.cross_validate(NearestMean(), X, Y, "loo").estimate(blend=True)
