@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from jaxclass.selection.choice import beats
 
-STEPS = 25  # More lower the held-out loss no further, and each new member is one more refit.
+STEPS = 25  # Each new member is one more refit.
 _LEAST_LIKELIHOOD = 1e-30
 _BLOCK_ENTRIES = 2**17  # At a time, so that they stay in the cache.
 
