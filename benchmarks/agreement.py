@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 import time
@@ -125,6 +126,10 @@ def main() -> None:
     elif jax.default_backend() == "cpu":
         parser.error("JAX finds only a CPU, which would agree with itself; pass --rehearse")
     options.out.mkdir(parents=True, exist_ok=True)
+    cache = (
+        tempfile.TemporaryDirectory()
+    )  # Programs are stored as for a user, and none is from an earlier run.
+    os.environ["JAXCLASS_CACHE"] = cache.name
     begun = time.monotonic()
     results: dict[str, Any] = {}
     machine = report.machine() | {"rehearsal": options.rehearse}

@@ -1,6 +1,7 @@
 """Rows of X, a few at a time: in a compiled loop, or from the host for an X that stays on disk."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,9 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import batching
 
-from jaxclass.core.data import Matrix, rows_at_a_time
+from jaxclass.core.data import Matrix, backend, rows_at_a_time
+
+_TRIPS = 8  # Of a loop whose count only the run knows. An accelerator waits for the host at each.
 
 
 @jax.tree_util.register_static
@@ -58,6 +61,22 @@ def loop_over(X: Matrix, count: Any, body: Callable[[Any, Any], Any], state: Any
         state = body(index, state)
         jax.block_until_ready(before)
     return state
+
+
+def loop_up_to(X: Matrix, count: Array, most: int, body: Callable[[Any, Any], Any], state: Any) -> Any:
+    """`loop_over` for a traced count of at most `most`. An accelerator takes it in a few long trips."""
+    if backend() == "cpu" or isinstance(X, Streamed):
+        return loop_over(X, count, body, state)
+    length = -(-most // _TRIPS)
+
+    def trip(number: Array, state: Any) -> Any:
+        def step(offset: Array, state: Any) -> Any:
+            index = number * length + offset
+            return jax.tree.map(functools.partial(jnp.where, index < count), body(index, state), state)
+
+        return jax.lax.fori_loop(0, length, step, state)
+
+    return jax.lax.fori_loop(0, -(-count // length), trip, state)
 
 
 def blocks(n: int, most: int) -> Array:

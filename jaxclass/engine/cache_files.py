@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
 
 MOST_BYTES = 2**30
 _PACKAGE = Path(__file__).parents[1]
@@ -30,6 +29,8 @@ def folder() -> Path | None:
     """JAXCLASS_CACHE, or by default the user's cache folder. An empty value means none."""
     chosen = os.environ.get("JAXCLASS_CACHE")
     if chosen is None:
+        import platformdirs
+
         return platformdirs.user_cache_path("jaxclass")
     return Path(os.path.expanduser(chosen)) if chosen else None
 

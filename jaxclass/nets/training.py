@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from jaxclass.core.checks import number, stage_count
 from jaxclass.core.data import Data, Matrix, backend, require_one_label
 from jaxclass.core.model import Info, Params, Tiling, Traits, path, stages, static
-from jaxclass.core.rows import loop_over, on_rows
+from jaxclass.core.rows import loop_over, loop_up_to, on_rows
 from jaxclass.core.stages import Count
 from jaxclass.core.user_code import call_traced, is_users, watch
 from jaxclass.core.views import as_array
@@ -115,7 +115,8 @@ class Network:
                 clock = unless_interrupted(number * steps + index, X)
                 return _step(recipe, state, X[rows], y[rows], share, for_steps, clock, steps)
 
-            state = loop_over(X, steps, step, state._replace(loss=jnp.zeros_like(state.loss)))
+            state = state._replace(loss=jnp.zeros_like(state.loss))
+            state = loop_up_to(X, steps, math.ceil(len(y) / size), step, state)
             diverged |= _blown_up(state, steps, baseline)
             return (
                 state,

@@ -1,7 +1,7 @@
 """The dual of the kernel support-vector machine, by working sets.
 
 With h = K beta - b, it maximizes y.beta - beta'K beta / 2, where beta sums to 0 and each y_i beta_i lies
-between 0 and cost_i. A round takes a few hundred of each lane's worst rows, improves them two at a time
+between 0 and cost_i. A round takes some hundreds of each lane's worst rows, improves them two at a time
 (sequential minimal optimization), and updates all slopes from those rows of K.
 
 This is the wide form. `native/decomposition.h` does the same on a CPU, lane by lane down the penalties.
@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclass.core.data import Matrix
+from jaxclass.core.data import Matrix, backend
 from jaxclass.core.rows import in_blocks
 from jaxclass.core.views import Affine, as_array, as_view, is_sparse
 from jaxclass.functional import kernels
@@ -25,8 +25,9 @@ from jaxclass.solvers.duality import is_closed, reported
 from jaxclass.solvers.lanes import as_lane
 
 _WORKING_SET = 512  # Rows. Their block of the Gram matrix is 1 MB, and stays in cache.
-_KEPT = 256  # Of those, from the round before.
-_STEPS_A_TRIP = 32  # An accelerator waits for the host at each test of a loop's condition.
+_LARGEST_WORKING_SET = 4096  # On an accelerator. Its block is 64 MB a lane.
+_WORKING_SHARE = 8  # There, one row in so many is in the set, so more rows take no more rounds.
+_TRIPS_A_SET = 16  # For as many steps as it has rows. An accelerator waits for the host at each trip.
 _NOISE_SPAN = 3  # Standard deviations.
 _GIVEN, _DISTANCES, _PRODUCTS = range(3)  # What the CPU kernel makes its Gram matrix of.
 
@@ -109,6 +110,10 @@ class _Gram:
         self.kernel: Any = functools.partial(options.kernel.finite, settings=settings)
         fits = self.n**2 * X.dtype.itemsize <= options.gram_bytes
         self.whole = in_blocks(self._rows, self.n, _WORKING_SET)[: self.n] if fits else None
+        self.working_rows = _WORKING_SET
+        if fits and backend() != "cpu":
+            self.working_rows = int(np.clip(self.n // _WORKING_SHARE, _WORKING_SET, _LARGEST_WORKING_SET))
+        self.kept_rows = self.working_rows // 2  # From the round before.
 
     def _rows(self, rows: Array) -> Array:
         return self.kernel(as_array(self.X[rows]), self.X)
@@ -143,7 +148,7 @@ def _over_one_gram_matrix(
     if library.in_use() and gram.whole is not None:
         return jax.vmap(functools.partial(_in_the_kernel, as_view(gram.whole), _GIVEN, {}, 0))(problem)
     contested = jnp.any(problem.y * problem.cost > 0, -1) & jnp.any(problem.y * problem.cost < 0, -1)
-    nothing = jnp.full((len(contested), _KEPT), gram.n, jnp.int32)
+    nothing = jnp.full((len(contested), gram.kept_rows), gram.n, jnp.int32)
     zero = jnp.zeros_like(start.b)
     state = _Lanes(start._replace(converged=~contested), problem.y, zero + 1, zero, zero, nothing, contested)
     one_round = functools.partial(_improve, gram, problem)
@@ -158,7 +163,7 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     lane = jnp.arange(len(state.active))[:, None]
     low = jnp.minimum(problem.y * problem.cost, 0)
     high = jnp.maximum(problem.y * problem.cost, 0)
-    rows, usable = _working_set(state.slope, beta < high, beta > low, state.recent)
+    rows, usable = _working_set(gram, state.slope, beta < high, beta > low, state.recent)
     usable &= state.active[:, None]
     old = beta[lane, rows]
     bounds = jnp.where(usable, low[lane, rows], old), jnp.where(usable, high[lane, rows], old)
@@ -202,19 +207,22 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     going = ~converged & ~only_noise & (iterations < problem.max_iterations) & jnp.any(new != old, -1)
     result = Expansion(beta, -stretch * (top + bottom) / 2, objective, gap, iterations, converged)
     recent = state.recent
-    if gram.n > _WORKING_SET:
+    if gram.n > gram.working_rows:
         free = usable & (new > bounds[0]) & (new < bounds[1])
         merit = jnp.where(usable, jnp.abs(new - old) * jnp.where(free, 1, 1e-6), -1)
-        recent = jnp.where(usable, rows, gram.n)[lane, jax.lax.top_k(merit, _KEPT)[1]].astype(jnp.int32)
+        recent = jnp.where(usable, rows, gram.n)[lane, jax.lax.top_k(merit, gram.kept_rows)[1]]
+        recent = recent.astype(jnp.int32)
     after = _Lanes(result, slope, stretch, largest, travelled, recent, going)
     return jax.tree.map(lambda new, old: jnp.where(state.active, new.T, old.T).T, after, state)
 
 
-def _working_set(slope: Array, may_rise: Array, may_fall: Array, recent: Array) -> tuple[Array, Array]:
+def _working_set(
+    gram: _Gram, slope: Array, may_rise: Array, may_fall: Array, recent: Array
+) -> tuple[Array, Array]:
     """`recent`, the steepest rows that may rise and the least steep that may fall; and which are real."""
     lanes, n = slope.shape
-    fresh = (_WORKING_SET - _KEPT) // 2
-    if n <= _WORKING_SET:
+    fresh = (gram.working_rows - gram.kept_rows) // 2
+    if n <= gram.working_rows:
         return jnp.broadcast_to(jnp.arange(n), slope.shape), may_rise | may_fall
     parts = [recent]
     taken = jnp.zeros_like(may_rise)
@@ -266,7 +274,9 @@ def _pairwise(K: Float[Array, "lanes q q"], slope: Array, beta: Array, low: Arra
 
     start = _Pairs(beta, slope, jnp.zeros(len(K), K.dtype), jnp.array(True), jnp.int32(0))
 
-    def steps(state: _Pairs) -> _Pairs:
-        return jax.lax.fori_loop(0, _STEPS_A_TRIP, lambda _, state: step(state), state)
+    size = max(len(place), _WORKING_SET)
 
-    return jax.lax.while_loop(lambda state: state.moved & (state.steps < 4 * _WORKING_SET), steps, start).beta
+    def steps(state: _Pairs) -> _Pairs:
+        return jax.lax.fori_loop(0, size // _TRIPS_A_SET, lambda _, state: step(state), state)
+
+    return jax.lax.while_loop(lambda state: state.moved & (state.steps < 4 * size), steps, start).beta

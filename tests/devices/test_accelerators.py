@@ -13,6 +13,7 @@ from jaxclass.engine.programs import anchor_tile, fit_tile, score_tile
 from jaxclass.engine.tiles import fill, share_of_a_device, wished
 from jaxclass.inputs.task import read_task
 from jaxclass.native import library
+from jaxclass.solvers import decomposition
 from tests.support import SmallNet, bars, blobs, counts, focal, messy, reviews, scaled_logistic
 
 DENSE = blobs(classes=3)
@@ -109,19 +110,22 @@ def test_sparse_products_for_accelerators_are_right():
 
 
 def dynamic_trips(function, *arguments):
-    """Of every `while` that a run makes, through any loops around it. Others have a count that XLA knows."""
+    """Of every loop whose count XLA does not know, through any loops around it."""
     trips = []
-    while_loop = jax.lax.while_loop
+    while_loop, fori_loop = jax.lax.while_loop, jax.lax.fori_loop
 
-    def counting(goes_on, body, start):
-        def counted(state):
-            jax.debug.callback(lambda: trips.append(1))
-            return body(state)
+    def counted(body):
+        return lambda *state: jax.debug.callback(lambda: trips.append(1)) or body(*state)
 
-        return while_loop(goes_on, counted, start)
+    def counting_while(goes_on, body, start):
+        return while_loop(goes_on, counted(body), start)
+
+    def counting_fori(low, high, body, start):
+        return fori_loop(low, high, counted(body) if isinstance(high, jax.core.Tracer) else body, start)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jax.lax, "while_loop", counting)
+        patch.setattr(jax.lax, "while_loop", counting_while)
+        patch.setattr(jax.lax, "fori_loop", counting_fori)
         jax.block_until_ready(jax.jit(function)(*arguments))
         jax.effects_barrier()
     return len(trips)
@@ -193,8 +197,23 @@ def test_the_host_is_waited_for_no_more_often_with_more_rows(name):
 
 
 @pytest.mark.slow
-def test_a_kernel_fit_waits_for_the_host_once_in_many_steps():
-    assert dynamic_trips(*fit_and_apply(jc.kernel_svm(1e-3), 600)) < 60
+def test_nor_is_it_by_a_kernel_fit(monkeypatch):
+    monkeypatch.setattr(decomposition, "_WORKING_SET", 64)  # So that few rows are many working sets.
+    few, many = (dynamic_trips(*fit_and_apply(jc.kernel_svm(1e-3), n)) for n in (1100, 2200))
+    assert 0 < many <= few < 200
+
+
+def test_nor_by_a_network():
+    few, many = (dynamic_trips(*fit_and_apply(jc.mlp(4, epochs=2, batch=8), n)) for n in (600, 2400))
+    assert 0 < few <= 16 and 0 < many <= 16  # Eight an epoch.
+
+
+def test_a_network_takes_the_same_steps_in_few_trips(monkeypatch):
+    lane, weights = fit_and_apply(jc.mlp(4, epochs=2, batch=8), 300)
+    weights[0, 200:] = 0  # The lanes differ in their number of steps.
+    found = jax.jit(lane)(weights)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    np.testing.assert_allclose(found, jax.jit(lambda weights: lane(weights))(weights), atol=1e-4)
 
 
 @pytest.mark.skipif(library.loaded() is None, reason="the CPU kernels were not built")
