@@ -2,35 +2,33 @@
 
 import argparse
 import collections
+import dataclasses
 import functools
 import importlib
 import json
 import multiprocessing
-import os
 import time
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-import jaxclass as jc
 from benchmarks import generated, report, torch_loops
 from benchmarks.peers import Task
+from benchmarks.timing import afresh, matrix_rate, timed
 from benchmarks.tuning import CORES
-from benchmarks.workloads import FOLDS, WORKLOADS
+from benchmarks.workloads import FOLDS, WORKLOADS, Workload
 
 _IN_TORCH = {"dense": torch_loops.logistic, "softmax": torch_loops.logistic, "mlp": torch_loops.perceptrons}
-
+_ALONE = ("dense", "softmax", "custom", "small", "sparse", "lasso", "kernel", "tree", "gradient", "mlp")
 
 MINUTES = 8  # That each command for an accelerator may take.
-_REHEARSAL = "JAXCLASS_BENCHMARK_REHEARSAL"  # A variable, so that new processes see it.
-_REHEARSED_ROWS = 1000
+_REHEARSED_ROWS = 400
+_REHEARSED_VALUES = 3  # Of a workload's penalty, rounds or depth; and of its targets and permutations.
 _SWEPT = "dense"
 
 
@@ -39,55 +37,47 @@ def force_accelerator_forms() -> None:
     jax.default_backend = lambda: "gpu"
 
 
-def _start_cold() -> None:
-    jax.config.update("jax_enable_compilation_cache", False)
-    os.environ["JAXCLASS_CACHE"] = ""
-    if _REHEARSAL in os.environ:
-        force_accelerator_forms()
+class Job(NamedTuple):
+    workload: Workload
+    X: Any
+    y: np.ndarray
+    data: str  # Where it is from.
 
 
-def afresh(function: Callable[..., Any], *arguments: Any, seconds: float | None = None) -> Any:
-    """In a process of its own, which starts cold and gives the device's memory back, or is ended in time."""
-    with multiprocessing.get_context("spawn").Pool(1, _start_cold) as pool:
-        return pool.apply_async(function, arguments).get(seconds)
-
-
-def timed(function: Callable[[], Any]) -> tuple[float, Any]:
-    begun = time.perf_counter()
-    with warnings.catch_warnings(action="ignore", category=jc.FitWarning):
-        result = function()
-    return time.perf_counter() - begun, result
-
-
-def _load(name: str) -> tuple[Any, Any, str]:
+def _load(name: str, rehearse: bool) -> Job:
+    """A rehearsal is cut short, as a CPU is slow at the accelerator's forms."""
+    workload = WORKLOADS[name]
     try:
-        X, y, *_ = WORKLOADS[name].load()
-        kind = "real"
+        X, y, *_ = workload.load()
+        data = "real"
     except FileNotFoundError:
-        X, y, *_ = WORKLOADS[name].load(generated.load)
-        kind = "generated"
-    if _REHEARSAL in os.environ:
-        return X[:_REHEARSED_ROWS], y[:_REHEARSED_ROWS], f"{kind}, cut short"
-    return X, y, kind
-
-
-def matrix_rate() -> float:
-    """Operations a second, for float32 products in full precision."""
-    size = 2048 if jax.devices()[0].platform == "cpu" else 8192
-    A, product = jnp.ones((size, size)), jax.jit(lambda A: jnp.matmul(A, A, precision="highest"))
-    return 2 * size**3 / min(timed(lambda: product(A).block_until_ready())[0] for _ in range(6))
+        X, y, *_ = workload.load(generated.load)
+        data = "generated"
+    if not rehearse:
+        return Job(workload, X, y, data)
+    force_accelerator_forms()
+    short = dataclasses.replace(
+        workload,
+        values=min(workload.values, _REHEARSED_VALUES),
+        step=1,
+        permutations=min(workload.permutations, _REHEARSED_VALUES),
+    )
+    y = y if y.ndim == 1 else y[:, :_REHEARSED_VALUES]
+    return Job(short, X[:_REHEARSED_ROWS], y[:_REHEARSED_ROWS], f"{data}, cut short")
 
 
 def _device() -> dict[str, Any]:
     return report.machine() | {"backend": jax.devices()[0].platform, "flops": matrix_rate()}
 
 
-def _in_jax(name: str, alone: bool) -> dict[str, Any]:
+def _in_jax(name: str, rehearse: bool, alone: bool) -> dict[str, Any]:
     """`alone` runs one fit at a time: compiled once, warm-started, and with all stages from one fit."""
-    workload, (X, y, kind) = WORKLOADS[name], _load(name)
+    workload, X, y, data = _load(name, rehearse)
     options = {"max_lanes": workload.values if workload.counted else 1} if alone else {}
-    (cold, _), (warm, cv) = (timed(lambda: workload.run(X, y, **options)) for _ in range(2))
-    found = {"data": kind, "cold": cold, "warm": warm}
+    run = functools.partial(workload.run, X, y, **options)
+    cold, _ = timed(run)
+    warm, cv = timed(run)
+    found = {"data": data, "cold": cold, "warm": warm}
     if workload.permutations:
         return found | {"error": cv.score}
     if name in ("dense", "softmax", "custom"):  # Two products with X for each step of each fit.
@@ -95,39 +85,40 @@ def _in_jax(name: str, alone: bool) -> dict[str, Any]:
         found["flops"] = 4 * X.size * outputs * int(np.sum(cv.info.iterations)) / warm
     errors = cv.scores["error"]
     return found | {
-        "error": errors.mean(1).min(),
-        "first_fold": errors[:, 0].min(),
+        "error": float(errors.mean(1).min()),
+        "first_fold": float(errors[:, 0].min()),
         "ids": np.asarray(cv.folds.ids[0]),
     }
 
 
-def _in_torch(name: str, ids: np.ndarray, backend: str) -> dict[str, Any]:
-    X, y, _ = _load(name)
+def _in_torch(name: str, rehearse: bool, ids: np.ndarray, backend: str) -> dict[str, Any]:
+    workload, X, y, _ = _load(name, rehearse)
     on_card = backend == "gpu" and importlib.import_module("torch").cuda.is_available()
     device = "cuda" if on_card else "cpu"
-    seconds, errors = _IN_TORCH[name](Task(WORKLOADS[name], X, y, ids), 0, device, CORES)
+    seconds, errors = _IN_TORCH[name](Task(workload, X, y, ids), 0, device, CORES)
     return {"seconds": FOLDS * seconds, "first_fold": min(errors), "device": device}
 
 
-def _by_width(widths: list[int]) -> dict[int, float]:
+def _by_width(widths: list[int], rehearse: bool) -> dict[int, float]:
     """Warm seconds for tiles of so many lanes."""
-    X, y, _ = _load(_SWEPT)
-    runs = {width: functools.partial(WORKLOADS[_SWEPT].run, X, y, max_lanes=width) for width in widths}
+    workload, X, y, _ = _load(_SWEPT, rehearse)
+    runs = {width: functools.partial(workload.run, X, y, max_lanes=width) for width in widths}
     return {width: min(timed(run)[0] for _ in range(2)) for width, run in runs.items()}
 
 
 def jobs(
-    names: list[str], widths: list[int], results: dict[str, Any], backend: str
+    names: list[str], widths: list[int], results: dict[str, Any], backend: str, rehearse: bool = False
 ) -> Iterator[tuple[str, str, Callable[[], Any]]]:
     """Each workload, side and call, the most telling first. PyTorch takes its folds from the `results`."""
-    yield from ((name, "lanes", functools.partial(_in_jax, name, False)) for name in names)
+    yield from ((name, "lanes", functools.partial(_in_jax, name, rehearse, alone=False)) for name in names)
     if widths:
-        yield _SWEPT, "widths", functools.partial(_by_width, widths)
+        yield _SWEPT, "widths", functools.partial(_by_width, widths, rehearse)
     for name in names:
         if name in _IN_TORCH and "lanes" in results[name] and find_spec("torch"):
-            yield name, "torch", functools.partial(_in_torch, name, results[name]["lanes"]["ids"], backend)
-    without_shuffles = (name for name in names if not WORKLOADS[name].permutations)
-    yield from ((name, "alone", functools.partial(_in_jax, name, True)) for name in without_shuffles)
+            ids = results[name]["lanes"]["ids"]
+            yield name, "torch", functools.partial(_in_torch, name, rehearse, ids, backend)
+    for name in filter(_ALONE.__contains__, names):
+        yield name, "alone", functools.partial(_in_jax, name, rehearse, alone=True)
 
 
 def _without_folds(results: dict[str, Any]) -> dict[str, Any]:
@@ -169,17 +160,14 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"no workload named {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
-    if options.rehearse:
-        os.environ[_REHEARSAL] = "1"
+    names = options.names or [name for name, workload in WORKLOADS.items() if not workload.edits]
     options.out.mkdir(parents=True, exist_ok=True)
     allowed = 60 * options.minutes
     deadline = time.monotonic() + allowed - 5
     device = afresh(_device) | {"rehearsal": options.rehearse}
     results: dict[str, Any] = collections.defaultdict(dict)
     unfinished = {}
-    for name, side, call in jobs(
-        options.names or list(WORKLOADS), options.widths, results, device["backend"]
-    ):
+    for name, side, call in jobs(names, options.widths, results, device["backend"], options.rehearse):
         seconds = min(deadline - time.monotonic(), allowed / 4)
         try:
             if seconds <= 0:

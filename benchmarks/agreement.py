@@ -1,6 +1,7 @@
 """Check every family on the default device against the CPU's answers, on generated data."""
 
 import argparse
+import functools
 import json
 import os
 import sys
@@ -91,26 +92,57 @@ CASES = {
 }
 
 
-def _posteriors(case: Case, checkpoint: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Out of fold, and from a refit of the first candidate."""
+class Posteriors(NamedTuple):
+    out_of_fold: np.ndarray
+    refitted: np.ndarray  # Of the first candidate.
+
+
+def _posteriors(case: Case, checkpoint: str | None = None) -> Posteriors:
     X, y = case.rows()
     with warnings.catch_warnings(action="ignore", category=jc.FitWarning):
         cv = jc.cross_validate(case.grid(), X, y, 3, checkpoint=checkpoint, progress=False)
         refitted = jc.fit(cv.grid.models[0], X, y).predict_proba(X)
-    return np.array([cv.out_of_fold(each) for each in range(len(cv.grid))]), refitted
+    return Posteriors(np.array([cv.out_of_fold(each) for each in range(len(cv.grid))]), refitted)
 
 
-def check(case: Case) -> dict[str, Any]:
+def _use_the_cpu() -> None:
+    jax.config.update("jax_platforms", "cpu")
+    os.environ["JAXCLASS_CACHE"] = ""
+
+
+def _expected(name: str) -> Posteriors:
+    return _posteriors(CASES[name])
+
+
+def check(case: Case, on_the_cpu: Callable[[], Posteriors]) -> dict[str, Any]:
     """The gaps from the CPU, from a second run that resumes the first, and from a second refit."""
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
-        expected = _posteriors(case)
     with tempfile.TemporaryDirectory() as folder:
         first = _posteriors(case, folder)
         second = _posteriors(case, folder)
+    expected = on_the_cpu()
     names = "out of fold", "refit", "resumed", "refitted again"
     pairs = zip(names, (*first, *second), (*expected, *first), strict=True)
     gaps = {name: float(np.abs(found - wanted).mean()) for name, found, wanted in pairs}
     return {"agrees": all(gap <= case.tolerance for gap in gaps.values()), **gaps}
+
+
+def _check_all(names: list[str], file: Path, rehearse: bool) -> dict[str, Any]:
+    """The CPU works out its answers meanwhile, in a process of its own."""
+    begun = time.monotonic()
+    results: dict[str, Any] = {}
+    machine = report.machine() | {"rehearsal": rehearse}
+    with multiprocessing.get_context("spawn").Pool(1, _use_the_cpu) as cpu:
+        answers = {name: cpu.apply_async(_expected, [name]) for name in names}
+        for name, answer in answers.items():
+            results[name] = {"agrees": False, "error": "out of time"}
+            try:
+                if time.monotonic() - begun < 60 * (MINUTES - 1):
+                    results[name] = check(CASES[name], functools.partial(answer.get, 60))
+            except Exception:  # The other families are still worth their turn.
+                results[name]["error"] = traceback.format_exc(-5)
+            print(f"{time.monotonic() - begun:.0f} s, {name}: {results[name]}", flush=True)
+            file.write_text(json.dumps({"machine": machine, "cases": results}, indent=2) + "\n")
+    return results
 
 
 def main() -> None:
@@ -126,22 +158,9 @@ def main() -> None:
     elif jax.default_backend() == "cpu":
         parser.error("JAX finds only a CPU, which would agree with itself; pass --rehearse")
     options.out.mkdir(parents=True, exist_ok=True)
-    cache = (
-        tempfile.TemporaryDirectory()
-    )  # Programs are stored as for a user, and none is from an earlier run.
-    os.environ["JAXCLASS_CACHE"] = cache.name
-    begun = time.monotonic()
-    results: dict[str, Any] = {}
-    machine = report.machine() | {"rehearsal": options.rehearse}
-    for name in options.names or CASES:
-        try:
-            has_time = time.monotonic() - begun < 60 * (MINUTES - 1)
-            results[name] = check(CASES[name]) if has_time else {"agrees": False, "error": "out of time"}
-        except Exception:  # The other families are still worth their turn.
-            results[name] = {"agrees": False, "error": traceback.format_exc(-5)}
-        print(f"{time.monotonic() - begun:.0f} s, {name}: {results[name]}", flush=True)
-        figures = json.dumps({"machine": machine, "cases": results}, indent=2)
-        (options.out / "agreement.json").write_text(figures + "\n")
+    with tempfile.TemporaryDirectory() as cache:  # Programs are stored, as they are for a user.
+        os.environ["JAXCLASS_CACHE"] = cache
+        results = _check_all(options.names or list(CASES), options.out / "agreement.json", options.rehearse)
     sys.exit(not all(each["agrees"] for each in results.values()))
 
 

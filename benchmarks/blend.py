@@ -6,7 +6,6 @@ Ours runs each table in a new process, first with an empty cache, and then with 
 import functools
 import importlib
 import itertools
-import multiprocessing
 import os
 import statistics
 import sys
@@ -14,7 +13,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from sklearn.model_selection import train_test_split
 
 import jaxclass as jc
 from benchmarks.boosting_peers import with_categories
+from benchmarks.timing import afresh
 from jaxclass.datasets import Dataset
 from jaxclass.engine.resources import cores
 
@@ -135,19 +135,13 @@ def lightgbm(data: Dataset) -> Result:
     return Result(seconds, float(log_loss(data.y_test, booster.predict(both.iloc[len(y) :]))))
 
 
-def _in_a_new_process(data: Dataset) -> Result:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(ours, data).result()
-
-
 def main(names: list[str]) -> None:
     rows = {}
     for name in names or TABLES:
         data = table(name)
         with tempfile.TemporaryDirectory() as folder:
-            os.environ["JAXCLASS_CACHE"] = folder
-            first = _in_a_new_process(data)
-            later = _in_a_new_process(data)
+            first = afresh(ours, data, cache=folder)
+            later = afresh(ours, data, cache=folder)
         peer = lightgbm(data)
         rows[name] = {
             "blend": first.log_loss,

@@ -1,7 +1,7 @@
-"""Random mixtures of input, labels, feature map, model, folds and weights.
+"""Random mixtures of input, labels, feature map, model, folds, weights, search and ending.
 
 `python -m benchmarks.compositions [FIRST [COUNT]]` tries those seeds. Each mixture must be refused by
-jaxclass itself, or else cross-validate without a leak, refit, and survive being saved.
+jaxclass itself, or else cross-validate without a leak, and give a model that can be saved.
 """
 
 import sys
@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars
+import pyarrow
 import scipy.sparse
 from sklearn.model_selection import ShuffleSplit
 
@@ -48,6 +49,11 @@ def _by_column() -> Any:
     return jc.columns(maps, rest=jc.standardize())
 
 
+def _squared_margins(h: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.sum(jnp.maximum(1 + h - h[y], 0) ** 2) - 1
+
+
+POSITIVE = jc.Penalty(value=jnp.sum, prox=lambda w, step: jnp.maximum(w - step, 0))
 INPUTS: dict[str, Callable[[np.ndarray], Any]] = {
     "floats": lambda X: X,
     "jax": jnp.asarray,
@@ -61,6 +67,7 @@ INPUTS: dict[str, Callable[[np.ndarray], Any]] = {
     "prose": _prose,
     "codes": lambda X: _prose(X).drop(columns="body"),
     "polars": lambda X: polars.from_pandas(_prose(X)),
+    "arrow": lambda X: pyarrow.table(_prose(X)),
 }
 LABELS: dict[str, Callable[[np.ndarray], Any]] = {
     "two": lambda y: 2 * (y == 0) - 1,
@@ -81,12 +88,17 @@ MAPS: dict[str, Callable[[], list[Any]]] = {
     "median": lambda: [jc.impute("median", flags=True)],
     "columns": lambda: [_by_column()],
     "characters": lambda: [jc.columns({"body": jc.tfidf(ngrams=(2, 3), analyzer="char")})],
+    "one_hot": lambda: [jc.columns({"shop": jc.one_hot()}, rest="drop")],
     "function": lambda: [jc.feature_map(jnp.tanh)],
 }
 MODELS: dict[str, Callable[[int], Any]] = {  # Of a size, 1 or 2.
     "logistic": lambda size: jc.logistic(0.3**size, tolerance=1e-8),
     "lasso": lambda size: jc.logistic(0.01, 0.1**size, tolerance=1e-8),
     "linear": lambda size: jc.linear(jc.losses.squared_hinge, 0.3**size, tolerance=1e-8),
+    "factors": lambda size: jc.logistic(0.01, 0.1**size, factors={0: 2.0}, tolerance=1e-8),
+    "groups": lambda size: jc.logistic(0.01, 0.1**size, groups={0: "a", 1: "a"}, tolerance=1e-8),
+    "penalty": lambda size: jc.linear(jc.losses.softmax, 0.1, 0.1**size, penalty=POSITIVE, tolerance=1e-8),
+    "class_loss": lambda size: jc.linear(_squared_margins, 0.3**size, tolerance=1e-8),
     "svm": lambda size: jc.svm(0.3**size),
     "kernel": lambda size: jc.kernel_svm(0.1**size),
     "tree": lambda size: jc.tree(size + 1),
@@ -95,6 +107,8 @@ MODELS: dict[str, Callable[[int], Any]] = {  # Of a size, 1 or 2.
     "adaboost": lambda size: jc.adaboost(3 * size),
     "gradient": lambda size: jc.gradient_boosting(3 * size, depth=2),
     "mlp": lambda size: jc.mlp(4, epochs=size, batch=16),
+    "boosted_loss": lambda size: jc.gradient_boosting(size, depth=2, rows=0.7, loss=jc.losses.exponential),
+    "network_loss": lambda size: jc.mlp(4, epochs=size, batch=16, loss=_squared_margins),
 }
 WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "plain": lambda model: model,
@@ -117,6 +131,31 @@ WEIGHTS: dict[str, dict[str, Any]] = {
     "zeros": {"weights": 1.0 * (ROWS % 5 != 1)},
     "balanced": {"class_weight": "balanced"},
 }
+# From a function of `size`, and one that cross-validates a grid.
+SEARCHES: dict[str, Callable[[Any, Any], jc.CrossValidation]] = {
+    "grid": lambda model, run: run(jc.grid(model, size=[1, 2])),
+    "sample": lambda model, run: run(jc.sample(model, 2, size=[1, 2])),
+    "extend": lambda model, run: run(jc.grid(model, size=[1])).extend(jc.grid(model, size=[1, 2])),
+    "class_weight": lambda model, run: run(jc.grid(model, size=1, class_weight=[None, "balanced"])),
+}
+
+
+def _with_importances(cv: jc.CrossValidation) -> jc.Classifier:
+    assert np.isfinite(cv.importances(shuffles=1).to_numpy()).all(), "an importance is not finite"
+    return cv.refit()
+
+
+def _blended(cv: jc.CrossValidation) -> jc.Classifier:
+    assert 0 <= cv.estimate(blend=True, resamples=20).value <= 1, "the blend has no estimate"
+    return cv.blend()
+
+
+ENDINGS: dict[str, Callable[[jc.CrossValidation], jc.Classifier]] = {
+    "refit": jc.CrossValidation.refit,
+    "blend": _blended,
+    "threshold": lambda cv: cv.refit(threshold=cv.threshold()),
+    "importances": _with_importances,
+}
 
 
 class Mixture(NamedTuple):
@@ -127,42 +166,54 @@ class Mixture(NamedTuple):
     wrapper: str
     folds: str
     weights: str
+    search: str = "grid"
+    ending: str = "refit"
 
 
 def mixture(seed: int) -> Mixture:
     random = np.random.default_rng(seed)
     wrappers = [*WRAPPERS, "plain", "plain"]
-    tables = INPUTS, LABELS, MAPS, MODELS, wrappers, FOLDS, WEIGHTS
+    tables = INPUTS, LABELS, MAPS, MODELS, wrappers, FOLDS, WEIGHTS, SEARCHES, ENDINGS
     return Mixture(*(str(random.choice(list(table))) for table in tables))
 
 
 def _exercise(mix: Mixture) -> None:
-    random, y = np.random.default_rng(0), ROWS % 3
+    random = np.random.default_rng(0)
+    y = ROWS % 3
     counts = random.poisson(random.uniform(0.5, 5, (3, 6))[y]).astype(float)
-    grid = jc.grid(
-        lambda size: WRAPPERS[mix.wrapper](jc.chain(*MAPS[mix.map](), MODELS[mix.model](size))), size=[1, 2]
-    )
-    X, options = INPUTS[mix.input](counts), FOLDS[mix.folds] | WEIGHTS[mix.weights]
-    cv = jc.cross_validate(grid, X, LABELS[mix.labels](y), **options)
+    X = INPUTS[mix.input](counts)
+    options = FOLDS[mix.folds] | WEIGHTS[mix.weights]
+
+    def model(size: int) -> jc.Model:
+        return WRAPPERS[mix.wrapper](jc.chain(*MAPS[mix.map](), MODELS[mix.model](size)))
+
+    def search(X: Any, y: np.ndarray) -> jc.CrossValidation:
+        labels = LABELS[mix.labels](y)
+        return SEARCHES[mix.search](model, lambda grid: jc.cross_validate(grid, X, labels, **options))
+
+    cv = search(X, y)
     assert not cv.failed.any(), "a fit failed"
 
     # One held-out row stays as a probe. The others change, and so do all their labels.
     held = np.asarray(cv.folds.held_out(0))
     probe = np.flatnonzero(held & (options.get("weights", 1) > 0))[0]
     other = np.where((held & (probe != ROWS))[:, None], 3 * counts[:, ::-1] + 1, counts)
-    labels = LABELS[mix.labels]((y + held) % 3)
     options["folds"] = cv.folds
-    again = jc.cross_validate(grid, INPUTS[mix.input](other), labels, **options)
-    before, after = cv.out_of_fold(1)[probe], again.out_of_fold(1)[probe]
+    again = search(INPUTS[mix.input](other), (y + held) % 3)
+    before = cv.out_of_fold(1)[probe]
+    after = again.out_of_fold(1)[probe]
     np.testing.assert_allclose(
         after, before, rtol=0, atol=0.01, equal_nan=False, err_msg="held-out rows leak"
     )
 
-    fitted = cv.refit()
+    fitted = ENDINGS[mix.ending](cv)
     posteriors = fitted.predict_proba(X)
     with tempfile.TemporaryDirectory() as folder:
-        fitted.save(file := Path(folder) / "model.jaxclass")
-        np.testing.assert_array_equal(jc.load(file).predict_proba(X), posteriors)
+        file = Path(folder) / "model.jaxclass"
+        fitted.save(file)
+        loaded = jc.load(file, cv.grid)
+    np.testing.assert_array_equal(loaded.predict_proba(X), posteriors)
+    np.testing.assert_array_equal(loaded.predict(X), fitted.predict(X))
     assert np.isfinite(posteriors).all(), "a posterior is not finite"
 
 
@@ -180,6 +231,7 @@ def refusal(mix: Mixture) -> str | None:
 
 
 def main(first: int = 0, count: int = 100) -> None:
+    jax.config.update("jax_disable_most_optimizations", True)  # Compiling is nearly all of the work.
     endings: Counter[str] = Counter()
     for seed in range(first, first + count):
         try:

@@ -22,8 +22,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import jaxclass as jc
-from benchmarks.accelerator import afresh
 from benchmarks.ours import peak_bytes
+from benchmarks.timing import afresh
 
 PAIRS = [
     ("comp.sys.ibm.pc.hardware", "comp.sys.mac.hardware"),

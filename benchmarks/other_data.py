@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxclass as jc
 from benchmarks import report, tuning
-from benchmarks.accelerator import afresh, timed
+from benchmarks.timing import afresh, timed
 
 L2 = 1e-4
 NAMES = ("a9a", "w8a", "letter", "newsgroups", "cifar10")

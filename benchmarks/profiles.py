@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import report
-from benchmarks.accelerator import afresh, matrix_rate, timed
+from benchmarks.timing import afresh, matrix_rate, timed
 from benchmarks.workloads import BATCH, EPOCHS, FOLDS, HIDDEN, WORKLOADS
 
 Span = tuple[float, float]

@@ -9,8 +9,8 @@ import numpy as np
 
 import jaxclass as jc
 from benchmarks import generated, report
-from benchmarks.accelerator import afresh, timed
 from benchmarks.ours import peak_bytes, size_in_bytes
+from benchmarks.timing import afresh, timed
 
 
 class Family(NamedTuple):

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import os
-import time
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 import jaxclass as jc
 from benchmarks import report
 from benchmarks.boosting_peers import with_categories
+from benchmarks.timing import timed
 from benchmarks.workloads import clusters, digits
 
 
@@ -52,12 +52,6 @@ def pairs() -> Iterator[Pair]:
         "RCV1": jc.datasets.load("rcv1"),
     }.items():
         yield Pair(f"`gradient_boosting()`, {name}", rows, jc.gradient_boosting(), lightgbm)
-
-
-def timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    begun = time.perf_counter()
-    result = call()
-    return time.perf_counter() - begun, result
 
 
 def quickest(call: Callable[[], Any]) -> tuple[float, Any]:

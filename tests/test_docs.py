@@ -20,6 +20,24 @@ def test_examples_run(name):
     assert "jc" in scope
 
 
+def test_the_readme_shows_what_its_example_prints(capsys):
+    code, shown = re.search(
+        r"```python\n(.*?)```\s*```text\n(.*?)```", PAGES["README.md"].read_text(), re.S
+    ).groups()
+    exec(code, {})
+
+    def words(text):  # A row near the boundary may fall on its other side on another processor.
+        return re.sub(r"\d[\d.e-]*", "0", text).split()
+
+    assert words(capsys.readouterr().out) == words(shown)
+
+
+def test_the_readme_lists_every_page():
+    assert not [
+        name for name in PAGES.keys() - {"README.md"} if f"docs/{name}" not in PAGES["README.md"].read_text()
+    ]
+
+
 def test_links_exist():
     for page in PAGES.values():
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):

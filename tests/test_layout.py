@@ -89,14 +89,14 @@ def test_no_folder_holds_more_than_a_fifth():
 
 
 @pytest.mark.slow
-def test_the_readmes_example_enters_few_files():
+def test_the_main_call_enters_few_files():
     """In a new process, as a compiled program would skip the files that it was traced from."""
     script = f"""
 import re, sys, threading, jaxclass
 entered = set()
 def note(frame, event, arg):
     entered.add(frame.f_code.co_filename)
-example = re.search(r"```python\\n(.*?)```", open("README.md").read(), re.DOTALL)[1]
+example = re.search(r"```python\\n(.*?)```", open("docs/architecture.md").read(), re.DOTALL)[1]
 threading.settrace(note)
 sys.settrace(note)
 exec(example)

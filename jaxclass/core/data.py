@@ -136,6 +136,11 @@ def against_the_rest(data: Data, positive: Int[Array, "*classes"]) -> Data:
     return data.replace(y=y.astype(data.y.dtype), n_classes=2)
 
 
+def count_of_outputs(n_classes: int) -> int:
+    """How many predictions h a row needs: two classes share one."""
+    return 1 if n_classes == 2 else n_classes
+
+
 def positive_classes(data: Data) -> Int[Array, " outputs"]:
     """Those that are set against the rest: every class, or the second of two."""
     return jnp.arange(1 if data.n_classes == 2 else 0, data.n_classes)

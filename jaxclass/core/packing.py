@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxclass.core.data import rows_at_a_time
 from jaxclass.core.joined import Compressed, Joined
 from jaxclass.core.params import Ladder
 from jaxclass.core.sparse import Chunks, Sparse
@@ -61,7 +62,8 @@ def _chunks(
     counts = -(-lengths // width)
     first = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
     total = _room_for(int(first[-1]), for_training)
-    blocks = 1 if total <= _BLOCK_CHUNKS else -(-8 * total // _BLOCK_CHUNKS)  # Copies should stay in cache.
+    size = rows_at_a_time(_BLOCK_CHUNKS // 8, total)  # On a CPU, copies should stay in cache.
+    blocks = 1 if total <= _BLOCK_CHUNKS else -(-total // size)
     shape = blocks, -(-total // blocks)
 
     row = np.full(shape, len(lengths) - 1, np.int32)

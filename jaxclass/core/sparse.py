@@ -70,11 +70,9 @@ class Sparse:
 
     def narrowed(self) -> "Sparse":
         """Without the columns that have no entries."""
-        return (
-            self
-            if self.used is None
-            else dataclasses.replace(self, used=None, place=None, width=len(self.used))
-        )
+        if self.used is None:
+            return self
+        return dataclasses.replace(self, used=None, place=None, width=len(self.used))
 
     def widen(self, rows: Float[Array, "stored k"]) -> Float[Array, "d k"]:
         """Values for the columns of `narrowed`, with zeros for the others."""
@@ -92,11 +90,7 @@ class Sparse:
         columns = jnp.asarray(left, self.dtype).reshape(-1, len(self)).T
         columns = columns if self.row_scale is None else columns * self.row_scale[:, None]
         if self.selected is not None:
-            columns = (
-                jnp.zeros((len(self.by_row.first) - 1, columns.shape[1]), self.dtype)
-                .at[self.selected]
-                .add(columns)
-            )
+            columns = jax.ops.segment_sum(columns, self.selected, len(self.by_row.first) - 1)
         product = _multiply(self.by_column, self.by_row, columns, self.entrywise)
         return self.widen(product).T.reshape(*jnp.shape(left)[:-1], self.width)
 

@@ -109,11 +109,10 @@ class Tfidf:
             counts = counts.map(_damped) if isinstance(counts, Sparse) else _damped(counts)
         squared = multiply(counts.map(jnp.square) if isinstance(counts, Sparse) else counts**2, params.idf**2)
         shrink = jnp.where(squared > 0, squared, 1) ** -0.5
-        rows = (
-            dataclasses.replace(counts, row_scale=shrink)
-            if isinstance(counts, Sparse)
-            else counts * shrink[:, None]
-        )
+        if isinstance(counts, Sparse):
+            rows = dataclasses.replace(counts, row_scale=shrink)
+        else:
+            rows = counts * shrink[:, None]
         return Affine(rows, params.idf, jnp.zeros(rows.shape[1], rows.dtype))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxclass.core.data import float_dtype
+from jaxclass.core.data import count_of_outputs, float_dtype
 from jaxclass.core.wording import label
 from jaxclass.inputs.arrays import as_pandas, is_scipy
 from jaxclass.inputs.columns import composed
@@ -27,6 +27,11 @@ class Labels(NamedTuple):
     classes: np.ndarray
     targets: np.ndarray | None = None  # The names of a matrix's columns.
     notes: tuple[str, ...] = ()
+
+    @property
+    def outputs(self) -> int:
+        """One for two classes, and otherwise one for each class or target."""
+        return count_of_outputs(len(self.classes)) if self.targets is None else len(self.targets)
 
 
 def read_y(y: UserColumn, weight: np.ndarray, positive: Any) -> Labels:

@@ -109,8 +109,7 @@ def read_task(
             X.drop(columns=[each.name for each in table.schema if each.kind == "dropped"]), y
         )
         notes += tuple(about_columns(X, table.schema))
-        outputs = labels.y.shape[1] if labels.y.ndim == 2 else len(labels.classes)
-        table = with_copies(table, 1 if labels.y.ndim == 1 and outputs == 2 else outputs)
+        table = with_copies(table, labels.outputs)
     group = None if groups is None else ranks("groups", groups, n)[1]
     factors, balanced = class_factors(class_weight, labels.classes)
     if class_weight is not None and _holds(models, ClassWeighted):

@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxclass.core.checks import one_of, stage_count
-from jaxclass.core.data import Data, backend
+from jaxclass.core.data import Data, backend, count_of_outputs
 from jaxclass.core.model import Params, Tiling, model, static
 from jaxclass.core.user_code import call_traced
 from jaxclass.functional import predictions
@@ -36,7 +36,7 @@ class MLP(Network):
     activation: str | Callable[[Array], Array] = static()
 
     def _shapes(self, row: tuple[int, ...], n_classes: int) -> list[tuple[int, int]]:
-        widths = [math.prod(row), *self.hidden, 1 if n_classes == 2 else n_classes]
+        widths = [math.prod(row), *self.hidden, count_of_outputs(n_classes)]
         return [(outputs, inputs) for inputs, outputs in itertools.pairwise(widths)]
 
     def _start(self, x: Array, n_classes: int, key: Array) -> tuple[Layer, ...]:

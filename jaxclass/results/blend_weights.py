@@ -39,7 +39,8 @@ def estimate_blend(out_of_fold: OutOfFold, task: Task, metric: Metric, level: fl
     candidates exploits: among 200 on noise, it seems to err on 43% of the missed rows.
     """
     blender = _Blender(out_of_fold, task, metric)
-    resamples, seed = out_of_fold.draws
+    resamples = out_of_fold.resamples
+    seed = out_of_fold.seed
 
     def missed(scores_after: Callable[[np.ndarray], list[np.ndarray]], count: int) -> np.ndarray:
         return on_missed_rows(metric, scores_after, out_of_fold.rows, count, seed, out_of_fold.folds)
@@ -79,7 +80,7 @@ class _Blender:
             scores = out_of_fold.eligible_scores(levelled=True)
         self._scores = list(scores.values())
         self._weight = _training_weight(task)
-        self._random = np.random.default_rng(out_of_fold.draws[1])
+        self._random = np.random.default_rng(out_of_fold.seed)
         self.parts = _parts(task, out_of_fold.rows.unit)
 
     def _weights(self, counts: np.ndarray, part: slice) -> np.ndarray:

@@ -111,7 +111,8 @@ class OutOfFold:
         live = table.weight > 0
         self._scores_of_each = scores_of_each
         self._eligible = eligible
-        self.draws = resamples, seed
+        self.resamples = resamples
+        self.seed = seed
         self._live = live
         self._classes = task.data.n_classes
         self._across_folds = ranks_across_folds(table, pooled)
@@ -120,7 +121,7 @@ class OutOfFold:
         self.rows: Scored = scored(table.y[live], table.weight[live], table.rows[live], task.data.group)
 
     def _resample(self, metric: Metric, each: Iterable[np.ndarray]) -> Resampled:
-        whole, drawn, missed = resample(metric, each, self.rows, *self.draws, self.folds)
+        whole, drawn, missed = resample(metric, each, self.rows, self.resamples, self.seed, self.folds)
         if metric.name not in METRICS:
             # It may run high or low on the few rows that a resample misses, as when they lack a class.
             finite = np.isfinite(missed) & np.isfinite(whole)
@@ -181,7 +182,7 @@ class OutOfFold:
         for candidate, scores in self._scores_of_each(self._across_folds):
             won = winners == candidate
             if won.any():
-                draws = row_draws(self.rows, *self.draws, won)
+                draws = row_draws(self.rows, self.resamples, self.seed, won)
                 counts[won] = missed_counts(threshold, scores[self._live], self.rows, draws)
         has_both_classes = counts.reshape(-1, 2, 2).any(2).all(1)
         return np.where(has_both_classes | (not metric.needs_every_class), of_counts(metric, counts), np.nan)

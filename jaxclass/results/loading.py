@@ -75,7 +75,8 @@ def load(path: str | os.PathLike[str], model: Any = None, *, check: bool = True)
 
 
 def _unreadable(path: Any, problem: Exception) -> ValueError:
-    return ValueError(f"{path} cannot be loaded: {'it lacks ' * isinstance(problem, KeyError)}{problem}")
+    cause = f"it lacks {problem}" if isinstance(problem, KeyError) else problem
+    return ValueError(f"{path} cannot be loaded: {cause}")
 
 
 def _users_code(given: Any, needs: dict[str, int], features: Features, classes: Any, targets: Any) -> Foreign:

@@ -10,18 +10,20 @@ import numpy as np
 
 from jaxclass.core.model import Info, Model
 from jaxclass.core.wording import label, listed
-from jaxclass.engine.grid import Grid, written
+from jaxclass.engine.grid import Candidate, Grid, written
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
 from jaxclass.results.estimates import Estimate
 from jaxclass.results.fates import about_columns
-from jaxclass.selection.choice import beats
+from jaxclass.selection.choice import beats, standard_error
 from jaxclass.selection.scoring import METRICS, Metric
 
 if TYPE_CHECKING:
     import pandas
 
 _SHARES = ("mix", "l1_ratio", "rows", "features", "max_share")  # Settings that end at 1.
+# In standard errors of the best score: what the last quarter of an axis must gain, for more to be wanted.
+_WORTHWHILE = 0.5
 
 
 def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
@@ -97,37 +99,54 @@ def require_success(model: Model, info: Info) -> None:
         raise FloatingPointError("\n".join([f"the fit failed, with no finite result: {model!r}", *causes]))
 
 
-def about_edges(grid: Grid, means: np.ndarray, best: int, metric: str) -> list[str]:
-    """Axes of three or more numbers on which the best value is the last, and beats its neighbour.
-
-    A setting is an axis if it varies alone, or all others follow it. Those of a random search are none.
-    """
+def about_edges(grid: Grid, losses: np.ndarray, best: int, metric: str, repeats: int) -> list[str]:
+    """The axes that are worth extending. `losses` are `[candidates, folds]`."""
     winner = grid.candidates[best]
-    pairs = zip(grid.candidates, means, strict=True)
-    alike = [(candidate.settings, mean) for candidate, mean in pairs if candidate.name == winner.name]
+    means = losses.mean(1)
+    noise = _WORTHWHILE * np.nan_to_num(standard_error(losses[best], repeats))
     notes = []
     for name, value in winner.settings.items():
         if not isinstance(value, numbers.Real) or value == 0:
             continue
-        lowest: dict[float, float] = {}
-        varies_alone = False
-        for settings, mean in alike:
-            setting = settings.get(name)
-            if isinstance(setting, numbers.Real):
-                lowest[float(setting)] = float(np.fmin(mean, lowest.get(float(setting), np.nan)))
-                varies_alone |= setting != value and _are_same(settings | {name: value}, winner.settings)
-        axis = sorted(lowest)
-        if len(axis) < 3 or not (varies_alone or _move_in_step([settings for settings, _ in alike], name)):
+        lowest = _along_axis(grid, means, winner, name)
+        if len(lowest) < 3:
             continue
-        at_least_count = isinstance(value, numbers.Integral) and value == 1 and value == axis[0]
-        at_limit = value == axis[-1] and (name in winner.at_limit or (name in _SHARES and value == 1))
-        for (end, neighbour, *_), direction in ((axis, "smaller"), (axis[::-1], "larger")):
-            if value == end and not (at_least_count or at_limit) and beats(means[best], lowest[neighbour]):
+        for axis, direction in (sorted(lowest), "smaller"), (sorted(lowest, reverse=True), "larger"):
+            if value != axis[0] or _is_at_limit(winner, name, direction):
+                continue
+            neighbour = lowest[axis[1]]
+            a_quarter_back = lowest[axis[max(len(axis) // 4, 1)]]
+            if beats(means[best], neighbour) and beats(means[best] + noise, a_quarter_back):
                 notes.append(
-                    f"The best {name}, {end:.4g}, is on the edge of the grid, where {metric} is still "
+                    f"The best {name}, {axis[0]:.4g}, is on the edge of the grid, where {metric} is still "
                     f"improving. Extend the grid to {direction} values of {name}."
                 )
     return notes
+
+
+def _along_axis(grid: Grid, means: np.ndarray, winner: Candidate, name: str) -> dict[float, float]:
+    """The lowest loss at each value of a setting, in the winner's own grid; or nothing, if it is no axis.
+
+    A setting is an axis if it varies alone, or all others follow it. Those of a random search are none.
+    """
+    value = winner.settings[name]
+    pairs = zip(grid.candidates, means, strict=True)
+    alike = [(candidate.settings, mean) for candidate, mean in pairs if candidate.name == winner.name]
+    lowest: dict[float, float] = {}
+    varies_alone = False
+    for settings, mean in alike:
+        setting = settings.get(name)
+        if isinstance(setting, numbers.Real):
+            lowest[float(setting)] = float(np.fmin(mean, lowest.get(float(setting), np.nan)))
+            varies_alone |= setting != value and _are_same(settings | {name: value}, winner.settings)
+    return lowest if varies_alone or _move_in_step([settings for settings, _ in alike], name) else {}
+
+
+def _is_at_limit(winner: Candidate, name: str, direction: str) -> bool:
+    value = winner.settings[name]
+    if direction == "smaller":
+        return isinstance(value, numbers.Integral) and value == 1
+    return name in winner.at_limit or (name in _SHARES and value == 1)
 
 
 def _move_in_step(rows: list[dict[str, Any]], name: str) -> bool:
@@ -215,11 +234,9 @@ def _counted(count: int, noun: str) -> str:
 
 
 def about_direction(metric: Metric) -> list[str]:
-    return (
-        []
-        if metric.name in METRICS
-        else [f"{'Smaller' if metric.sign > 0 else 'Larger'} {metric.name} is better."]
-    )
+    if metric.name in METRICS:
+        return []
+    return [f"{'Smaller' if metric.sign > 0 else 'Larger'} {metric.name} is better."]
 
 
 def about_estimate(estimate: Callable[[], Estimate], task: Task) -> list[str]:

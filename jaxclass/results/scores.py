@@ -356,7 +356,7 @@ def decide(grid: Grid, scores: Scores, info: Info) -> Decision:
         raise FloatingPointError("\n".join(["Every candidate failed, so none can be chosen.", *notes]))
     simple = simplicity(grid.models)
     repeats = task.held_out.repeats
-    notes += about_edges(grid, losses.mean(1), choose(losses, simple, "best", repeats), metric.name)
+    notes += about_edges(grid, losses, choose(losses, simple, "best", repeats), metric.name, repeats)
     chosen = choose(losses, simple, rule, repeats)
     if per_target:
         by_target = metric.sign * np.stack([scores.by_target[index] for index in range(len(grid))])

@@ -245,9 +245,9 @@ def branches(
         level = int(nodes.level[node])
         ends = not left or level == depth
         verdict, winner, certainty = _verdict(nodes, node, classes)
-        found.append(
-            Branch(parent, level, condition, verdict + " ..." * (ends and left > 0), winner, certainty, ends)
-        )
+        if ends and left:
+            verdict += " ..."
+        found.append(Branch(parent, level, condition, verdict, winner, certainty, ends))
         if ends:
             continue
         feature = int(nodes.feature[node, 0])

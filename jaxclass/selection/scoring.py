@@ -181,7 +181,8 @@ def for_each_column(metric: Metric) -> Metric:
 
 def for_each_target(metric: Metric) -> Metric:
     """`for_each_column`, where micro- and macro-F1 are plain F1."""
-    return for_each_column(metric._replace(function=metrics.f1) if metric.name.endswith("cro_f1") else metric)
+    is_average = metric.name in ("micro_f1", "macro_f1")
+    return for_each_column(metric._replace(function=metrics.f1) if is_average else metric)
 
 
 def measure_one(function: Callable[..., Array], scores: Array, y: Array, weight: Array) -> Array:

@@ -95,8 +95,8 @@ def minimize_logistic(X: Float[Array, "n d"], problem: Problem, start: Solution)
         left = newton.decrement * jnp.minimum(move**2 / 2 + _ROUNDING, 1)
         close = better & (move <= _FARTHEST) & (left <= tolerance * value)
         close &= newton.decrement <= proven_tolerance(problem) * value
-        doubt = newton.safety - 1
-        proven = close & (newton.safety * move <= _FARTHEST) & (doubt * newton.decrement <= tolerance * value)
+        rounding = (newton.safety - 1) * newton.decrement
+        proven = close & (newton.safety * move <= _FARTHEST) & (rounding <= tolerance * value)
         hopeless = close & (newton.safety == np.inf)
         value = jnp.where(better, value - jnp.where(proven, newton.decrement / 2, 0), state.value)
         trials = state.trials + state.running

@@ -185,9 +185,8 @@ def _is_balanced(
     factor = problem.weight * _row_factors(problem)
     pull = multiply(factor * of_rows, X) * problem.scale
     terms = multiply(factor * size, X.map(jnp.abs) if isinstance(X, Compressed) else jnp.abs(X))
-    for_w = jnp.abs(pull + of_penalty) <= _IMBALANCE * terms * jnp.abs(problem.scale) + _IMBALANCE * jnp.abs(
-        of_penalty
-    )
+    allowed = _IMBALANCE * (terms * jnp.abs(problem.scale) + jnp.abs(of_penalty))
+    for_w = jnp.abs(pull + of_penalty) <= allowed
     for_intercept = jnp.abs(of_rows @ problem.weight) <= _IMBALANCE * (size @ problem.weight)
     return jnp.all((for_w | (terms == 0)) & for_intercept[:, None] | ~problem.free[:, None])
 

@@ -190,14 +190,9 @@ def _squared_lengths(
     mean = weight @ rows
     unit = jax.lax.rsqrt(weight @ (rows - mean) ** 2 + ridge + (1e-3 * mean) ** 2)
     probes = unit * _signs((8, X.shape[1]), X.dtype)
-    return jnp.minimum(
-        jnp.mean(
-            (((X @ probes.T).T if isinstance(X, Compressed) else probes @ X.T) - (probes @ mean)[:, None])
-            ** 2,
-            0,
-        ),
-        1 / TINY,
-    )
+    projections = (X @ probes.T).T if isinstance(X, Compressed) else probes @ X.T
+    centred = projections - (probes @ mean)[:, None]
+    return jnp.minimum(jnp.mean(centred**2, 0), 1 / TINY)
 
 
 def _draw(curvature: Float[Array, " n"], lengths: Array, m: int) -> Sample:

@@ -92,7 +92,9 @@ def plan(
 
     data, _ = plans[0].task.placed(resources.placement, Padding())
     score_bytes = len(grid) * task.held_out.weight.nbytes * math.prod(data.score_shape)
-    with_params = score_bytes + sum(map(_parameter_bytes, plans))
+    result_bytes = score_bytes + sum(map(_parameter_bytes, plans))
+    if result_bytes > resources.max_bytes:  # The parameters are then dropped.
+        result_bytes = min(score_bytes, resources.max_bytes)
     return Plan(
         fits=len(grid) * len(task.folds),
         compiles=sum(2 + (tiles.programs.anchor is not None) for tiles in plans),
@@ -101,9 +103,7 @@ def plan(
         devices=max(len(resources.placement.devices), 1),
         data_bytes=stored_bytes(data.X) // resources.placement.parts,
         tile_bytes=max(tiles.programs.bytes * tiles.workers for tiles in plans),
-        result_bytes=with_params
-        if with_params <= resources.max_bytes
-        else min(score_bytes, resources.max_bytes),
+        result_bytes=result_bytes,
         max_bytes=resources.max_bytes,
     )
 

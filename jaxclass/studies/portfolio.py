@@ -57,9 +57,7 @@ def outline_of(X: UserRows, y: UserColumn) -> Outline:
     table = read_table(X, None)
     values = table.values
     n = values.shape[0]
-    labels = read_y(as_pandas(y), np.ones(n), None)
-    classes = len(labels.classes)
-    outputs = labels.y.shape[1] if labels.y.ndim == 2 else 1 if classes == 2 else classes
+    outputs = read_y(as_pandas(y), np.ones(n), None).outputs
     d = math.prod(values.shape[1:])
     if table.words is not None:
         return Outline(n, d, 1, outputs, True, (tfidf(),))

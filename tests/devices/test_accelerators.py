@@ -8,6 +8,7 @@ import pytest
 from jax.extend.core import jaxprs_in_params
 
 import jaxclass as jc
+from jaxclass.core import packing
 from jaxclass.engine.grid import as_grid, families
 from jaxclass.engine.programs import anchor_tile, fit_tile, score_tile
 from jaxclass.engine.tiles import fill, share_of_a_device, wished
@@ -206,6 +207,13 @@ def test_nor_is_it_by_a_kernel_fit(monkeypatch):
 def test_nor_by_a_network():
     few, many = (dynamic_trips(*fit_and_apply(jc.mlp(4, epochs=2, batch=8), n)) for n in (600, 2400))
     assert 0 < few <= 16 and 0 < many <= 16  # Eight an epoch.
+
+
+def test_nor_by_a_sparse_product(monkeypatch):
+    monkeypatch.setattr(packing, "_BLOCK_CHUNKS", 8)
+    for n in 120, 480:
+        X = jc.data(*counts(n)).X
+        assert 0 < dynamic_trips(lambda w, X=X: X @ w, np.ones(X.shape[1], np.float32)) <= 16
 
 
 def test_a_network_takes_the_same_steps_in_few_trips(monkeypatch):

@@ -144,6 +144,18 @@ def test_no_edge_is_reported_inside_the_grid_or_on_a_plateau():
     assert not jc.cross_validate(jc.grid(Threshold, cut=[4.2, 4.5, 8.5]), *TEN).notes
 
 
+def test_an_edge_is_reported_only_if_its_gain_stands_out_from_the_noise():
+    def search(l2):
+        cv = jc.cross_validate(jc.grid(jc.logistic, l2=l2, tolerance=1e-8), *blobs(), metric="log_loss")
+        losses = cv.scores["log_loss"].mean(1)
+        assert losses[0] > losses[1] > losses[2]
+        return cv
+
+    assert not search([1.02, 1.01, 1.0]).notes
+    with pytest.warns(jc.FitWarning, match="smaller values of l2"):
+        search([100.0, 10.0, 1.0])
+
+
 def test_an_iteration_cap_flags_each_lane_and_warns_once():
     grid = jc.grid(jc.logistic, l2=np.logspace(1, -6, 7), max_iterations=2)
     with pytest.warns(jc.FitWarning, match="did not converge") as caught:

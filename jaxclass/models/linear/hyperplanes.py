@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxclass.core.checks import is_concrete, number
-from jaxclass.core.data import Data, Matrix
+from jaxclass.core.data import Data, Matrix, count_of_outputs
 from jaxclass.core.fitting import ABSENT_LOG_ODDS
 from jaxclass.core.model import Info
 from jaxclass.core.params import LinearForm, with_length
@@ -111,7 +111,7 @@ def treats_features_alike(model: Any) -> bool:
 def pose(model: Any, args: Any, data: Data, start: Hyperplanes | None) -> Posed:
     """The problem with the `l2`, `tolerance`, `max_iterations` and any other penalties of `model`."""
     view = as_view(data.X)
-    outputs = 1 if data.n_classes == 2 else data.n_classes
+    outputs = count_of_outputs(data.n_classes)
     X = view.base
     used = slice(None)
     row_scale = None

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxclass.core.data import Data
+from jaxclass.core.data import Data, count_of_outputs
 from jaxclass.core.model import Info
 from jaxclass.core.views import as_array, is_sparse
 from jaxclass.functional import predictions
@@ -42,7 +42,8 @@ def _solved(model: Smooth, loss: ModelLoss, args: Any, data: Data) -> tuple[Pose
 
 def anchor_for(model: Smooth, data: Data, most: int) -> Anchor | None:
     """A start for fits that each lack a few rows, unless there are more than `most` coefficients."""
-    if is_sparse(data.X) or _outputs(data) * (data.X.shape[1] + 1) > min(most, _MOST_ANCHORED):
+    coefficients = count_of_outputs(data.n_classes) * (data.X.shape[1] + 1)
+    if is_sparse(data.X) or coefficients > min(most, _MOST_ANCHORED):
         return None
     loss, args = model.loss_on(data)
     posed, solution = _solved(model, loss, args, data)
@@ -59,12 +60,13 @@ def leave_one_out(model: Smooth, data: Data) -> tuple[Hyperplanes, Info, Array]:
             'approximate_loo() needs one penalty for all features; with factors, use folds="loo"'
         )
     loss, args = model.loss_on(data)
-    if is_many_class(loss, _outputs(data)):
+    outputs = count_of_outputs(data.n_classes)
+    if is_many_class(loss, outputs):
         raise ValueError('approximate_loo() takes your own loss for two classes; with more, use folds="loo"')
     posed, solution = _solved(model, loss, args, data)
     problem = posed.problem
     n, d = posed.X.shape
-    if _outputs(data) * min(n, d) > _MOST_APPROXIMATED or (is_sparse(data.X) and n * d > _MOST_ENTRIES):
+    if outputs * min(n, d) > _MOST_APPROXIMATED or (is_sparse(data.X) and n * d > _MOST_ENTRIES):
         raise ValueError(
             f"approximate_loo() inverts the whole Hessian, which is too large for {n:,} rows, {d:,} "
             f"features and {data.n_classes} classes; use cross_validate"
@@ -77,7 +79,3 @@ def leave_one_out(model: Smooth, data: Data) -> tuple[Hyperplanes, Info, Array]:
     params, info = report(posed, solution)
     scores = predictions.class_scores(z[0]) if len(z) == 1 else z.T
     return params, dataclasses.replace(info, failed=info.failed | jnp.isnan(z).any()), scores
-
-
-def _outputs(data: Data) -> int:
-    return 1 if data.n_classes == 2 else data.n_classes

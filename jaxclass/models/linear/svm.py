@@ -12,7 +12,15 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxclass.core.checks import number
-from jaxclass.core.data import Data, Matrix, against_the_rest, positive_classes, require_one_label, signs
+from jaxclass.core.data import (
+    Data,
+    Matrix,
+    against_the_rest,
+    count_of_outputs,
+    positive_classes,
+    require_one_label,
+    signs,
+)
 from jaxclass.core.fitting import map_labels
 from jaxclass.core.model import Info, Tiling, Traits, model, path, static, summary
 from jaxclass.core.params import with_length
@@ -136,8 +144,7 @@ def _fit_squared(model: "Svm", data: Data, start: Margins | None) -> tuple[Margi
 
 
 def _tiling(data: Data) -> Tiling | None:
-    outputs = 1 if data.n_classes == 2 else data.n_classes
-    return dual_ascent.tiling(data, outputs) if may_suit_the_dual(data) else None
+    return dual_ascent.tiling(data, count_of_outputs(data.n_classes)) if may_suit_the_dual(data) else None
 
 
 @model

@@ -1,1 +1,1 @@
-"""Trees, forests and AdaBoost."""
+"""Trees, forests, gradient boosting and AdaBoost."""

@@ -140,9 +140,8 @@ class GradientBoosting:
         count = jnp.asarray(as_stages(self.rounds).count, jnp.int32)
         used = jnp.arange(most)[:, None] < count
         info = Info(jnp.all(grown.converged | ~used), jnp.any(grown.failed & used), iterations=count)
-        return Steps(
-            rounds.with_values(grown.nodes), count, rounds.start, grower.origin, grower.category
-        ), info
+        trees = rounds.with_values(grown.nodes)
+        return Steps(trees, count, rounds.start, grower.origin, grower.category), info
 
     def apply(self, params: Steps, X: Matrix) -> Float[Array, "n classes"]:
         of_X = jax.tree.map(

@@ -69,12 +69,9 @@ class Nodes:
 
         def step(node: Array) -> Array:
             value = project(self.coefficient[node], x[rows, self.feature[node]])
-            of_sets = (
-                ()
-                if category is None or self.listed is None
-                else (category[self.feature[node, 0]] == 1, self.listed[node])
-            )
-            right = goes_right(value, self.threshold[node], self.missing_right[node], *of_sets)
+            is_set = None if category is None else category[self.feature[node, 0]] == 1
+            listed = None if self.listed is None else self.listed[node]
+            right = goes_right(value, self.threshold[node], self.missing_right[node], is_set, listed)
             return jnp.where(goes_on(node), self.left[node] + right, node)
 
         return jax.lax.while_loop(lambda node: goes_on(node).any(), step, jnp.zeros(len(x), jnp.int32))

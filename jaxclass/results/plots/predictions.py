@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxclass.core.checks import require_count
 from jaxclass.results.plots.canvas import MOST_IN_LEGEND, axes, cells, legend, literal
+from jaxclass.selection.thresholds import Counts, Ranking
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,20 +22,17 @@ def confusion(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np
     return ax
 
 
-def _curves(
-    scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarray
-) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
-    """By class: the weight of the false and of the true positives, as the threshold falls from above all."""
+def _curves(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarray) -> dict[Any, Counts]:
+    """Each class against the rest, as the threshold falls from above all scores."""
     from scipy.special import logsumexp
 
     if len(np.unique(y)) < 2:
         raise ValueError("a ROC or precision-recall curve needs rows of two or more classes")
     curves = {}
     for number in [1] if len(classes) == 2 else np.unique(y).tolist():
-        log_odds = scores[:, number] - np.asarray(logsumexp(np.delete(scores, number, 1).astype(float), 1))
-        rank = np.unique(-log_odds, return_inverse=True)[1]
-        false, true = (np.cumsum(np.bincount(rank + 1, weight * side)) for side in (y != number, y == number))
-        curves[classes.tolist()[number]] = false, true
+        rest = np.asarray(logsumexp(np.delete(scores, number, 1).astype(float), 1))
+        ranking = Ranking(np.column_stack([rest, scores[:, number]]), y == number)
+        curves[classes.tolist()[number]] = ranking.counts(weight)
     return curves
 
 
@@ -42,8 +40,9 @@ def roc(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: np.ndarr
     curves = _curves(scores, y, weight, classes)
     entries = []
     ax = axes(ax)
-    for label, sums in curves.items():
-        false, true = (each / each[-1] for each in sums)
+    for label, counts in curves.items():
+        false = 1 - counts.rate("specificity")
+        true = counts.rate("recall")
         entries.append((ax.plot(false, true)[0], f"{literal(label)}: AUC {np.trapezoid(true, false):.3f}"))
     ax.plot([0, 1], [0, 1], ":", color="0.6")
     ax.set(xlabel="false positive rate", ylabel="true positive rate")
@@ -57,9 +56,9 @@ def precision_recall(
     curves = _curves(scores, y, weight, classes)
     entries = []
     ax = axes(ax)
-    for label, (false, true) in curves.items():
-        recall = true / true[-1]
-        precision = true[1:] / (true + false)[1:]
+    for label, counts in curves.items():
+        recall = counts.rate("recall")
+        precision = counts.rate("precision")[1:]
         (line,) = ax.step(recall, np.concatenate([precision[:1], precision]), where="pre")
         entries.append((line, f"{literal(label)}: average precision {np.diff(recall) @ precision:.3f}"))
         ax.axhline(precision[-1], linestyle=":", color=line.get_color(), alpha=0.6)
@@ -86,5 +85,5 @@ def reliability(
     ax.scatter(said / total, right / total, 8 + 300 * total / total.sum(), color=line.get_color())
     ax.plot([0, 1], [0, 1], ":", color="0.6")
     name = literal(classes.tolist()[1]) if len(classes) == 2 else "the predicted class"
-    ax.set(xlabel=f"posterior of {name}", ylabel="share of rows that have it")
+    ax.set(xlabel=f"predicted probability of {name}", ylabel="share of rows that have it")
     return ax
