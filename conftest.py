@@ -1,4 +1,5 @@
 import gc
+import os
 import time
 from pathlib import Path
 
@@ -10,6 +11,12 @@ from jaxclass.engine.tiles import TilePrograms
 
 # JAX's caches grow to millions of objects, which each full collection would walk.
 gc.set_threshold(50_000, 20, 20)
+
+if jax.__version_info__ < (
+    0,
+    11,
+):  # Its earlier code generator, which our own programs use, is twice as quick.
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.fixture(autouse=True, scope="session")
