@@ -180,6 +180,7 @@ def test_a_map_of_categories_must_be_told_its_columns(step):
         jc.fit(jc.chain(step, jc.logistic()), pd.DataFrame({"floor": [1, 2, 3] * 4}), [0, 1] * 6)
 
 
+@pytest.mark.slow
 def test_maps_by_column_obey_the_laws():
     X, y = reviews()
     maps = {"body": jc.tfidf(ngrams=2), "price": jc.impute("median", flags=True), "kind": jc.target_encode()}

@@ -85,6 +85,7 @@ LASSOS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LASSOS)
 def test_both_forms_find_the_same_lasso_path(name):
     model, shape = LASSOS[name]
