@@ -49,7 +49,7 @@ def _load(name: str, rehearse: bool) -> Job:
     workload = WORKLOADS[name]
     try:
         X, y, *_ = workload.load()
-        data = "real"
+        data = "as defined"
     except FileNotFoundError:
         X, y, *_ = workload.load(generated.load)
         data = "generated"

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxclass.results.cross_validation import CrossValidation
 from jaxclass.results.estimates import OutOfFold
-from jaxclass.results.reports import about_edges
+from jaxclass.results.scores import about_the_grid
 from jaxclass.selection.choice import Simplicity, pick
 from jaxclass.selection.scoring import METRICS
 
@@ -20,12 +20,11 @@ class _ChosenByLogLoss(CrossValidation):
 
 def ties_to_log_loss(cv: CrossValidation) -> CrossValidation:
     """Choose again. The simplest of the tied has the largest penalty, and so posteriors near one half."""
-    losses = METRICS[cv.metric].sign * np.where(cv.failed, np.nan, cv.scores[cv.metric])
-    repeats = cv._task.held_out.repeats
-    best = int(pick(losses.mean(1), 0.0, _preference(cv.scores["log_loss"].mean(1))))
-    outdated = about_edges(cv.grid, losses, cv.best_index, cv.metric, repeats)
+    means = METRICS[cv.metric].sign * np.where(cv.failed, np.nan, cv.scores[cv.metric]).mean(1)
+    best = int(pick(means, 0.0, _preference(cv.scores["log_loss"].mean(1))))
+    outdated = about_the_grid(cv.grid, cv.scores, cv.best_index)
     remarks = [note for note in cv.notes if note not in outdated]
-    remarks += about_edges(cv.grid, losses, best, cv.metric, repeats)
+    remarks += about_the_grid(cv.grid, cv.scores, best)
     fields = {field.name: getattr(cv, field.name) for field in dataclasses.fields(cv) if field.init}
     return _ChosenByLogLoss(**fields | {"best_index": best, "notes": remarks})
 

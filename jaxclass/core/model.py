@@ -309,6 +309,19 @@ def _with_stages(method: Callable[..., T], counts: list[str]) -> Callable[..., T
     return call
 
 
+def _needing_data(fit: Callable[..., T]) -> Callable[..., T]:
+    @functools.wraps(fit)
+    def call(self: object, *args: Any, **keywords: Any) -> T:
+        if args and not isinstance(args[0], Data):
+            raise TypeError(
+                "to fit X and y, use jc.fit(model, X, y), which gives a Classifier; model.fit(data, key) is "
+                f"the pure function of jc.data(X, y) and a JAX key, but got {type(args[0]).__name__}"
+            )
+        return fit(self, *args, **keywords)
+
+    return call
+
+
 def _checking_counts(initialize: Callable[..., None], counts: list[str]) -> Callable[..., None]:
     @functools.wraps(initialize)
     def check(self: object, *args: Any, **keywords: Any) -> None:
@@ -347,6 +360,7 @@ def model(cls: type[T]) -> type[T]:
         if not callable(method):
             raise TypeError(f"{cls.__name__} has no `{name}` method; a Model needs `fit` and `apply`")
         setattr(frozen, name, following_users_code(_with_stages(method, counts) if counts else method))
+    frozen.fit = _needing_data(frozen.fit)
     return frozen
 
 
@@ -426,10 +440,12 @@ def require_model(value: Any, where: str) -> None:
     if isinstance(value, Callable):
         name = getattr(value, "__name__", "function")
         raise TypeError(f"{where} needs a Model, but got `{name}` itself; call it: {name}()")
-    raise TypeError(
-        f"{where} needs a Model, but got {type(value).__name__}; "
-        "use one such as jc.logistic(), or decorate your class with @jc.model"
-    )
+    remedy = "use one such as jc.logistic(), or decorate your class with @jc.model"
+    if isinstance(value, dict):
+        remedy = "to try several values, pass jc.grid(jc.logistic, l2=[...]) or the like"
+    elif type(value).__module__.startswith("sklearn."):
+        remedy = "use ours, such as jc.logistic() or jc.standardize(); docs/migrating.md has their names"
+    raise TypeError(f"{where} needs a Model, but got {type(value).__name__}; {remedy}")
 
 
 def leaf_roles(model: Model) -> list[str | None]:

@@ -190,8 +190,9 @@ class Features:
         X = as_pandas(X)
         if self._takes_as_a_table(X):
             X = as_frame(X, width=len(self.by_column()))
-        if self.schema is not None and hasattr(X, "iloc") and not is_frame(X):
-            raise ValueError("X must be a DataFrame, but is a Series; for one row, write X.iloc[[0]]")
+        if self.schema is not None and (is_text(X) or (hasattr(X, "iloc") and not is_frame(X))):
+            kind = "Series" if hasattr(X, "iloc") else "flat list or array"
+            raise ValueError(f"X must be a DataFrame, but is a {kind}; for one row, write X.iloc[[0]]")
         if is_frame(X) and not len(X):
             raise ValueError("X has no rows")
         if (self.words is not None) != is_text(X):

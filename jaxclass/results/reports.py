@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxclass.core.model import Info, Model
@@ -21,9 +22,10 @@ from jaxclass.selection.scoring import METRICS, Metric
 if TYPE_CHECKING:
     import pandas
 
-_SHARES = ("mix", "l1_ratio", "rows", "features", "max_share")  # Settings that end at 1.
+_SHARES = ("mix", "l1_ratio", "rows", "features", "max_share", "learning_rate")  # Settings that end at 1.
 # In standard errors of the best score: what the last quarter of an axis must gain, for more to be wanted.
 _WORTHWHILE = 0.5
+_NEGLIGIBLE = 1e-3  # Of the best score. Fits that only guess have next to no standard error.
 
 
 def about_fits(info: Info, grid: Grid | None = None) -> list[str]:
@@ -103,7 +105,8 @@ def about_edges(grid: Grid, losses: np.ndarray, best: int, metric: str, repeats:
     """The axes that are worth extending. `losses` are `[candidates, folds]`."""
     winner = grid.candidates[best]
     means = losses.mean(1)
-    noise = _WORTHWHILE * np.nan_to_num(standard_error(losses[best], repeats))
+    spread = np.nan_to_num(standard_error(losses[best], repeats))
+    noise = max(_WORTHWHILE * spread, _NEGLIGIBLE * abs(means[best]))
     notes = []
     for name, value in winner.settings.items():
         if not isinstance(value, numbers.Real) or value == 0:
@@ -112,7 +115,7 @@ def about_edges(grid: Grid, losses: np.ndarray, best: int, metric: str, repeats:
         if len(lowest) < 3:
             continue
         for axis, direction in (sorted(lowest), "smaller"), (sorted(lowest, reverse=True), "larger"):
-            if value != axis[0] or _is_at_limit(winner, name, direction):
+            if value != axis[0] or _is_at_limit(grid, winner, name, direction):
                 continue
             neighbour = lowest[axis[1]]
             a_quarter_back = lowest[axis[max(len(axis) // 4, 1)]]
@@ -142,11 +145,25 @@ def _along_axis(grid: Grid, means: np.ndarray, winner: Candidate, name: str) -> 
     return lowest if varies_alone or _move_in_step([settings for settings, _ in alike], name) else {}
 
 
-def _is_at_limit(winner: Candidate, name: str, direction: str) -> bool:
+def _is_at_limit(grid: Grid, winner: Candidate, name: str, direction: str) -> bool:
     value = winner.settings[name]
     if direction == "smaller":
-        return isinstance(value, numbers.Integral) and value == 1
+        return isinstance(value, numbers.Integral) and value == 1 and _is_a_count(grid, winner, name)
     return name in winner.at_limit or (name in _SHARES and value == 1)
+
+
+def _is_a_count(grid: Grid, winner: Candidate, name: str) -> bool:
+    """Whether its other values change more of the Model than floats, as l2=[1, 10] does not."""
+
+    def without_floats(model: Model) -> Any:
+        leaves, structure = jax.tree.flatten(model)
+        return structure, [np.asarray(leaf).tolist() for leaf in leaves if np.asarray(leaf).dtype.kind != "f"]
+
+    own = without_floats(winner.model)
+    others = (
+        each for each in grid.candidates if each.name == winner.name and each.settings.get(name, 1) != 1
+    )
+    return all(without_floats(each.model) != own for each in others)
 
 
 def _move_in_step(rows: list[dict[str, Any]], name: str) -> bool:
@@ -249,9 +266,13 @@ def about_estimate(estimate: Callable[[], Estimate], task: Task) -> list[str]:
         f"(90% interval {honest.low:.4g} to {honest.high:.4g})."
     ]
     if honest.metric == "error" and task.targets is None:
-        totals = np.bincount(task.held_out.y.ravel(), task.held_out.weight.ravel())
-        lines.append(f"Always guessing the commonest class gives {1 - totals.max() / totals.sum():.4g}.")
+        lines.append(f"Always guessing the commonest class gives {error_of_guessing(task):.4g}.")
     return lines
+
+
+def error_of_guessing(task: Task) -> float:
+    totals = np.bincount(task.held_out.y.ravel(), task.held_out.weight.ravel())
+    return 1 - totals.max() / totals.sum()
 
 
 def of_classifier(

@@ -21,7 +21,13 @@ from jaxclass.engine.running import FamilyPlan, Outcome, Store, Tiles, plan_fami
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
 from jaxclass.results.confidence import posteriors
-from jaxclass.results.reports import about_absent_classes, about_constant_targets, about_edges, about_fits
+from jaxclass.results.reports import (
+    about_absent_classes,
+    about_constant_targets,
+    about_edges,
+    about_fits,
+    error_of_guessing,
+)
 from jaxclass.selection.choice import choose, choose_for_each, simplicity
 from jaxclass.selection.scoring import (
     METRICS,
@@ -346,6 +352,22 @@ def about_lanes(grid: Grid, task: Task, info: Info) -> list[str]:
     return [*task.notes, *about_fits(info, grid), *about_folds]
 
 
+def about_the_grid(grid: Grid, scores: Scores, best: int) -> list[str]:
+    """Where to extend it. If every candidate only guesses, the log-loss still shows the way."""
+    task = scores.outcomes.task
+    metric = scores.criterion.metric
+    errors = scores["error"].mean(1)
+    if errors[best] == 0:
+        return []
+    losses = metric.sign * scores[metric.name]
+    are_tied = not np.ptp(losses.mean(1))
+    if are_tied and np.allclose(errors, error_of_guessing(task), rtol=0.01):
+        metric = METRICS["log_loss"]
+        losses = scores[metric.name]
+        best = int(losses.mean(1).argmin())
+    return about_edges(grid, losses, best, metric.name, task.held_out.repeats)
+
+
 def decide(grid: Grid, scores: Scores, info: Info) -> Decision:
     metric, rule, _, per_target = scores.criterion
     task = scores.outcomes.task
@@ -356,7 +378,7 @@ def decide(grid: Grid, scores: Scores, info: Info) -> Decision:
         raise FloatingPointError("\n".join(["Every candidate failed, so none can be chosen.", *notes]))
     simple = simplicity(grid.models)
     repeats = task.held_out.repeats
-    notes += about_edges(grid, losses, choose(losses, simple, "best", repeats), metric.name, repeats)
+    notes += about_the_grid(grid, scores, choose(losses, simple, "best", repeats))
     chosen = choose(losses, simple, rule, repeats)
     if per_target:
         by_target = metric.sign * np.stack([scores.by_target[index] for index in range(len(grid))])

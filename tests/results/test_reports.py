@@ -5,6 +5,7 @@ import html.parser
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_auc_score
@@ -28,6 +29,19 @@ def drawn(plot, *args, **options):
     ax = plot(*args, ax=figure.subplots(), **options)
     figure.draw_without_rendering()
     return ax
+
+
+def test_a_ranking_has_room_for_long_settings():
+    def model(a_long_name, another_long_name, a_third_long_name, the_same_in_all):
+        return Threshold(cut=a_long_name + another_long_name + a_third_long_name)
+
+    axis = [0.001234, 0.5678]
+    grid = jc.grid(model, a_long_name=axis, another_long_name=axis, a_third_long_name=axis, the_same_in_all=1)
+    ax = jc.cross_validate(grid + NearestMean(), X, Y).plot()
+    ax.figure.draw_without_rendering()  # It warns if the labels leave the axes no room.
+    assert ax.get_position().width > 0.4
+    assert not [label for label in ax.get_yticklabels() if "the_same" in label.get_text()]
+    pyplot.close(ax.figure)
 
 
 def test_the_summary_ranks_and_gives_the_honest_estimate(cv):

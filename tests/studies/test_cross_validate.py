@@ -156,6 +156,38 @@ def test_an_edge_is_reported_only_if_its_gain_stands_out_from_the_noise():
         search([100.0, 10.0, 1.0])
 
 
+def test_a_penalty_of_1_is_an_edge_and_a_depth_of_1_is_none():
+    with pytest.warns(jc.FitWarning, match="smaller values of l2"):
+        jc.cross_validate(jc.grid(jc.logistic, l2=[100, 10, 1]), *blobs(), metric="log_loss")
+    noise = np.random.default_rng(0).normal(size=(200, 4)), np.arange(200) % 2
+    cv = jc.cross_validate(jc.grid(jc.tree, depth=[1, 4, 8]), *noise, metric="log_loss")
+    assert cv.best == {"depth": 1} and not cv.notes
+
+
+def test_where_every_candidate_guesses_the_log_loss_shows_the_way():
+    X, y = blobs()
+    rare = (y == 1) & (X[:, 0] > np.median(X[y == 1, 0]))
+    with pytest.warns(jc.FitWarning, match="log_loss is still improving. Extend the grid to smaller"):
+        cv = jc.cross_validate(jc.grid(jc.logistic, l2=[1000.0, 100.0, 10.0]), X, rare)
+    np.testing.assert_allclose(cv.scores["error"].mean(1), rare.mean(), rtol=0.01)
+
+
+def test_no_edge_is_reported_where_no_row_is_wrong():
+    cv = jc.cross_validate(jc.grid(Threshold, cut=4.5, slope=[1.0, 2.0, 4.0]), *TEN, metric="log_loss")
+    assert cv.best["slope"] == 4 and not cv.notes
+
+
+@pytest.mark.parametrize("model", [jc.logistic(), jc.chain(jc.standardize(), jc.tree()), Threshold()])
+def test_a_models_own_fit_sends_X_and_y_to_jc_fit(model):
+    with pytest.raises(TypeError, match=r"use jc.fit\(model, X, y\)"):
+        model.fit(*blobs())
+
+
+def test_a_dict_is_sent_to_jc_grid():
+    with pytest.raises(TypeError, match=r"pass jc.grid"):
+        jc.cross_validate({"l2": [1.0, 0.1]}, *blobs())
+
+
 def test_an_iteration_cap_flags_each_lane_and_warns_once():
     grid = jc.grid(jc.logistic, l2=np.logspace(1, -6, 7), max_iterations=2)
     with pytest.warns(jc.FitWarning, match="did not converge") as caught:

@@ -12,10 +12,10 @@ _MOST_TICKS = 30
 MOST_IN_LEGEND = 12
 
 
-def axes(ax: Any, height: float = 3.6) -> "Axes":
+def axes(ax: Any, height: float = 3.6, width: float = 5.6) -> "Axes":
     from matplotlib import pyplot
 
-    return pyplot.subplots(figsize=(5.6, height), layout="constrained")[1] if ax is None else ax
+    return pyplot.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
 
 
 def panels(count: int) -> list["Axes"]:

@@ -1,6 +1,7 @@
 """Scores and coefficients against the settings of a grid."""
 
 import numbers
+import textwrap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_RANKED = 20
+_LABEL_WIDTH = 45  # Characters.
 _FEW_CURVES = 4
 _MOST_MARKED = 30
 _MOST_UNNAMED = 200  # Coefficients, drawn in grey.
@@ -171,17 +173,25 @@ def _ranking(settings: Settings, names: list[str], found: GridScores, ax: Any) -
     kept = {*order[:_MOST_RANKED], *leaders.values(), found.best, found.simplest}
     order = [index for index in order if index in kept]
     rows = range(len(order))
-    ax = axes(ax, 1.4 + 0.22 * len(order))
+    labels = [_label(settings, names, index) for index in order]
+    lines = 1 + max(label.count("\n") for label in labels)
+    ax = axes(ax, 1.4 + (0.06 + 0.16 * lines) * len(order), width=7.5)
     entries = [(ax.errorbar(found.mean[order], rows, xerr=found.spread[order], fmt="."), "held out")]
     if found.training is not None:
         entries.append((ax.plot(found.training[order], rows, "x")[0], "training"))
     for name, (index, style) in found.marks().items():
         entries.append((ax.plot(found.mean[index], order.index(index), **style)[0], name))
-    labels = [", ".join(written(settings[index])) or names[index] for index in order]
     ax.set_yticks(rows, list(map(literal, labels)), size="small")
     ax.set(xlabel=literal(found.metric), ylim=(len(order) - 0.5, -0.5))
     legend(ax, entries)
     return ax
+
+
+def _label(settings: Settings, names: list[str], index: int) -> str:
+    """Without the settings that all of its own grid share."""
+    varying = _values([each for each, name in zip(settings, names, strict=True) if name == names[index]])
+    own = {name: value for name, value in settings[index].items() if name in varying or name == "model"}
+    return textwrap.fill(", ".join(written(own)) or names[index], _LABEL_WIDTH, max_lines=3)
 
 
 def heat_map(settings: Settings, found: GridScores, x: str | None, y: str | None, ax: Any) -> "Axes":
