@@ -163,7 +163,7 @@ def main() -> None:
     names = options.names or [name for name, workload in WORKLOADS.items() if not workload.edits]
     options.out.mkdir(parents=True, exist_ok=True)
     allowed = 60 * options.minutes
-    deadline = time.monotonic() + allowed - 5
+    deadline = time.monotonic() + allowed - 20  # Python and JAX took some seconds to start.
     device = afresh(_device) | {"rehearsal": options.rehearse}
     results: dict[str, Any] = collections.defaultdict(dict)
     unfinished = {}

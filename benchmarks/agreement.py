@@ -3,6 +3,7 @@
 import argparse
 import functools
 import json
+import multiprocessing
 import os
 import sys
 import tempfile

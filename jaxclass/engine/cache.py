@@ -42,6 +42,13 @@ if jax.__version_info__ < (0, 11):  # XLA's earlier code generator is twice as q
     _QUICKEST |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 4}
 _MANY_FITS = 1000
 
+# Before 0.12.1, a library call that sums a product with a constant matrix of equal entries gets it wrong.
+_SOUND: dict[str, Any] = {}
+if jax.__version_info__ < (0, 12, 1):
+    _SOUND["xla_cpu_experimental_ynn_fusion_type"] = (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+    )
+
 _TELLING = re.compile("x64|precision|prng|threefry|random_seed|promotion|optimization|effort|default_device")
 _SETTINGS = sorted(filter(_TELLING.search, jax.config.values))  # Those of JAX that change a program.
 _ONE_BY_ONE = jax.ShapeDtypeStruct((1, 1), np.float32)
@@ -195,7 +202,8 @@ class Request:
         leaves, structure = jax.tree.flatten(self.args)
         settings = jax.config.values
         options = _VECTORIZED if self.vectorized else _QUICKEST
-        if backend() != "cpu" or settings["jax_disable_most_optimizations"]:
+        options = _SOUND if settings["jax_disable_most_optimizations"] else _SOUND | options
+        if backend() != "cpu":
             options = {}
         return _Key(
             self.function,

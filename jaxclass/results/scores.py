@@ -361,7 +361,7 @@ def about_the_grid(grid: Grid, scores: Scores, best: int) -> list[str]:
         return []
     losses = metric.sign * scores[metric.name]
     are_tied = not np.ptp(losses.mean(1))
-    if are_tied and np.allclose(errors, error_of_guessing(task), rtol=0.01):
+    if are_tied and task.targets is None and np.allclose(errors, error_of_guessing(task), rtol=0.01):
         metric = METRICS["log_loss"]
         losses = scores[metric.name]
         best = int(losses.mean(1).argmin())
