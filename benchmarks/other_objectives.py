@@ -65,15 +65,17 @@ def _liblinear_topics(task: Task, fold: int) -> tuple[float, Any]:
     return time.perf_counter() - begun, errors
 
 
-def _svc(task: Task, fold: int, precomputed: bool = False) -> tuple[float, Any]:
+def _svc(task: Task, fold: int) -> tuple[float, Any]:
+    """On a precomputed kernel, which is eight times as quick as with its own."""
     begun = time.perf_counter()
-    (X, y, held_out), errors = task.split(fold), []
+    X, y, held_out = task.split(fold)
+    errors = []
     for gamma in task.workload.axes["gamma"]:
-        rows = [rbf_kernel(part, X, gamma).astype(float) if precomputed else part for part in (X, held_out)]
+        gram = rbf_kernel(X, X, gamma).astype(float)
+        to_held_out = rbf_kernel(held_out, X, gamma).astype(float)
         for l2 in task.workload.strengths:
-            settings: Any = {"kernel": "precomputed"} if precomputed else {"gamma": gamma, "cache_size": 1000}
-            fitted = SVC(C=1 / (l2 * len(y)), **settings).fit(rows[0], y)
-            errors.append(1 - fitted.score(rows[1], task.y[task.ids == fold]))
+            fitted = SVC(C=1 / (l2 * len(y)), kernel="precomputed").fit(gram, y)
+            errors.append(1 - fitted.score(to_held_out, task.y[task.ids == fold]))
     return time.perf_counter() - begun, errors
 
 
@@ -173,10 +175,7 @@ def _liblinear_search(task: Task) -> list[dict[str, Any]]:
 PEERS: dict[str, Callable[[Task], list[dict[str, Any]]]] = {
     "sparse": _liblinear_search,
     "topics": lambda task: [_in_parallel("LIBLINEAR", _liblinear_topics, task)],
-    "kernel": lambda task: [
-        _in_parallel("SVC", _svc, task),
-        _in_parallel("SVC on a precomputed kernel", lambda *job: _svc(*job, precomputed=True), task),
-    ],
+    "kernel": lambda task: [_in_parallel("SVC on a precomputed kernel", _svc, task)],
     "tree": lambda task: [_in_parallel("GridSearchCV of a tree", _tree_search, task)],
     "boost": lambda task: [_in_parallel("AdaBoostClassifier, staged", _staged_boosting, task)],
     "forest": lambda task: [_in_parallel("RandomForestClassifier", _forests, task)],

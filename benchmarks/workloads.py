@@ -168,7 +168,7 @@ WORKLOADS = {
             20,
             {"newton-cholesky": 2e-3, "newton-cg": 2e-5, "glmnet": 2e-7},
         ),
-        Workload("softmax", _partial(public, "mnist"), 10, {"lbfgs": 1e-5, "newton-cg": 1e-5}),
+        Workload("softmax", _partial(public, "mnist"), 10, {"newton-cg": 1e-5, "lbfgs": 1e-5}),
         Workload("custom", _partial(eights, 20_000), 20, {"optax": 5e-5}, loss=focal),
         Workload("small", breast_cancer, 20, {"newton-cholesky": 2e-4, "lbfgs": 1e-5}, standardized=True),
         Workload(

@@ -16,7 +16,6 @@ import jaxclass as jc
 from jaxclass.native import library
 from tests.support import NearestMean, blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 X, Y = blobs()
 GAPS = np.where(np.arange(X.size).reshape(X.shape) % 9 == 0, np.nan, X)
 

@@ -36,7 +36,6 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.filterwarnings("ignore:The best")
 def test_searches_equal_cross_validate():
     l2, folds = [3.0, 0.01], PredefinedSplit(np.arange(102) % 2)
     ours = jc.cross_validate(jc.grid(scaled_logistic, l2=l2), X[:102], Y[:102], folds).scores["log_loss"]

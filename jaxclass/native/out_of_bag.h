@@ -43,6 +43,7 @@ class OutOfBag {
   static constexpr size_t kLeastRows = 4096;
   static constexpr size_t kMostParts = 256;
   static constexpr size_t kAhead = 8;
+  static constexpr double kTie = 1e-5;
 
   struct Tally {
     double wrong = 0;
@@ -86,8 +87,10 @@ class OutOfBag {
     total = total > 0 ? total : 1;
     for (size_t index = 0; index < classes; ++index) votes[index] += sums[index] / total;
     int32_t ahead = 0;  // Of the row's own class, where ties go to the first.
+    Real above = votes[label] * Real(1 + kTie);
+    Real below = votes[label] * Real(1 - kTie);
     for (int32_t index = 0; index < int32_t(classes); ++index)
-      ahead += (votes[index] > votes[label]) | ((votes[index] == votes[label]) & (index < label));
+      ahead += (votes[index] > above) | ((votes[index] >= below) & (index < label));
     return ahead == 0;
   }
 

@@ -22,7 +22,6 @@ from jaxclass.engine.cache import HostProgram
 from jaxclass.results.confidence import posteriors
 from tests.support import blobs, compilations, newton
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 PACKAGE = Path(jc.__file__).parent
 SCORES = np.array([[0.0, np.log(3)]], np.float32)
 

@@ -12,7 +12,6 @@ from jaxclass.engine.tiles import TilePrograms
 from jaxclass.inputs import task
 from tests.support import NearestMean, blobs, compilations
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 X, Y = blobs(4000, 4)
 
 

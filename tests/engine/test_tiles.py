@@ -8,7 +8,6 @@ import jaxclass as jc
 from jaxclass.engine import cache
 from tests.support import KEY, TIGHT, NearestMean, blobs, compilations, focal, scaled_logistic
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 SEVEN = jc.grid(jc.logistic, l2=np.logspace(0, -3, 7), tolerance=TIGHT)
 
 

@@ -91,7 +91,6 @@ def test_tfidf(log_counts, dense):
     )
 
 
-@pytest.mark.filterwarnings("ignore:The best")
 def test_a_users_function_with_a_traced_setting():
     def waves(z, rate):
         return jnp.cos(rate * z)

@@ -13,7 +13,6 @@ from jaxclass.engine.tiles import TilePrograms
 from jaxclass.inputs.task import read_task
 from tests.support import blobs, newton, scaled_logistic
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 RANDOM = np.random.default_rng(0)
 TOOK = RANDOM.exponential(60, 300).round()
 Y = (RANDOM.random(300) < expit((TOOK - 60) / 15)) * 1

@@ -104,7 +104,6 @@ def test_an_imprecise_round_is_passed_on(rounds, imprecise):
     assert jax.jit(model.fit)(jc.data(*blobs()), KEY)[1].imprecise == imprecise
 
 
-@pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.slow
 def test_rounds_are_a_path_beside_other_axes():
     X, y = blobs(classes=3)
@@ -115,7 +114,6 @@ def test_rounds_are_a_path_beside_other_axes():
     np.testing.assert_allclose(cv.params(36, 2).vote, alone.params.vote, atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.slow
 def test_each_target_may_choose_its_own_rounds():
     X = np.random.default_rng(0).integers(0, 5, (200, 3))

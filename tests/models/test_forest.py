@@ -58,7 +58,6 @@ def test_constant_columns_do_not_end_a_branch():
     np.testing.assert_allclose(fitted.predict_proba(padded[:3]), np.eye(3), atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.slow
 def test_the_number_of_trees_is_a_path():
     cv = jc.cross_validate(jc.grid(jc.forest, trees=range(1, 21), depth=4), X[:200], Y[:200])
@@ -67,7 +66,6 @@ def test_the_number_of_trees_is_a_path():
     assert cv.params(4, 0).out_of_bag_error == alone.params(0, 0).out_of_bag_error
 
 
-@pytest.mark.filterwarnings("ignore:The best")
 def test_a_random_search_is_one_program_and_equals_separate_fits():
     rows = [(3, "sqrt", 0.0), (None, 0.5, 0.01), (6, None, 0.05), (2, 2, 0.0)]
     points = [
@@ -96,7 +94,6 @@ print(peak_bytes())
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 1e9
 
 
-@pytest.mark.filterwarnings("ignore:The best")
 def test_forests_that_would_not_fit_in_memory_are_fitted_again_when_asked_for(monkeypatch):
     grid = jc.grid(jc.forest, trees=20, min_leaf=[0.0, 1e-3, 2e-3])
     kept = jc.cross_validate(grid, X[:200], Y[:200])

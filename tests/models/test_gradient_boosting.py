@@ -13,8 +13,6 @@ import jaxclass as jc
 from jaxclass.engine.grid import families
 from tests.support import blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
-
 
 def newton_boosting(X, weights, start, derivatives, rounds, rate=0.3, depth=2):
     """Each round regresses -g / h on X, under the weights h."""

@@ -50,7 +50,6 @@ def test_objective_scores_and_support_match_libsvm(settings, K):
     np.testing.assert_allclose(fitted.params.rows, X[support], rtol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.slow
 @pytest.mark.optimized
 def test_folds_classes_and_penalties_share_one_gram_matrix_and_one_X():

@@ -13,7 +13,6 @@ from jaxclass.nets.convolutions import fast_on_cpu
 from jaxclass.nets.modules import Frozen
 from tests.support import KEY, SmallNet, bars, blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 X, Y = bars()
 
 

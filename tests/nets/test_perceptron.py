@@ -13,7 +13,6 @@ from jaxclass.engine.tiles import TilePrograms
 from jaxclass.nets.batches import draws
 from tests.support import KEY, blobs, compilations, gap
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 X, Y = blobs(classes=3)
 
 

@@ -6,7 +6,6 @@ import jaxclass as jc
 from benchmarks import honesty
 from tests.support import NearestMean, blobs, messy, scaled_logistic
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 X, Y = blobs(classes=3)
 COLUMNS = jc.grid(honesty.OneFeature, column=range(8))
 

@@ -13,7 +13,6 @@ import jaxclass as jc
 from jaxclass.selection.thresholds import Goal, tune
 from tests.support import blobs, real, scaled_logistic
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 X, Y = blobs()
 COST = np.array([[0.0, 1.0], [6.0, 0.5]])
 MERITS = {

@@ -17,7 +17,6 @@ def test_feature_penalties_solve_their_objective_in_the_original_units():
     np.testing.assert_allclose(fitted.scores(rows)[:, 1], X / np.sqrt(l2) @ w - b, atol=2e-3)
 
 
-@pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.slow
 @pytest.mark.optimized
 def test_group_penalties_beat_any_single_one():

@@ -5,8 +5,6 @@ from scipy.special import expit, softmax
 import jaxclass as jc
 from tests.support import blobs, newton, scaled_logistic
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
-
 
 def refitted(X, y, row, l2, scale=False, weight=None):
     rest, weight = np.arange(len(y)) != row, np.ones(len(y)) if weight is None else weight

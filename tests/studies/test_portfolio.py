@@ -46,7 +46,6 @@ def test_gaps_in_an_array_are_filled_and_texts_are_weighed():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The best")
 def test_the_blend_beats_scikit_learns_boosting_on_new_rows():
     X, y = make_moons(2300, noise=0.3, random_state=0)
     cv = jc.cross_validate(jc.portfolio(X[:300], y[:300]), X[:300], y[:300], 3, metric="log_loss")

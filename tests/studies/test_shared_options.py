@@ -9,7 +9,6 @@ import jaxclass as jc
 from jaxclass.engine.tiles import TilePrograms
 from tests.support import NearestMean, blobs, log_objective, newton
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best")
 X, Y = blobs()
 GRID = jc.grid(NearestMean, shrink=[0.0, 0.5])
 ROWS = {"weights", "class_weight", "positive", "max_bytes"}

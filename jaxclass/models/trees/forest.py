@@ -25,6 +25,7 @@ from jaxclass.models.trees.targets import Sample
 from jaxclass.models.trees.tree import Tree, tree_for
 from jaxclass.native import library
 
+_TIE = 1e-5  # Votes that differ by a smaller share are equal, so that rounding does not decide.
 _POISSON_CDF = np.cumsum(np.exp(-1) / np.cumprod([1.0, *range(1, 10)])).astype(np.float32)
 
 
@@ -86,7 +87,10 @@ def out_of_bag(
 
     def add_tree(votes: Array, tree: Array) -> tuple[Array, Array]:
         votes += jnp.where(copies[tree, :, None] == 0, posteriors(sums[tree, grown.leaf[tree]]), 0)
-        return votes, empirical_risk(votes.argmax(1) != label, weight * (votes.sum(1) > 0))
+        own = jnp.take_along_axis(votes, label[:, None], 1)
+        comes_first = jnp.arange(votes.shape[1]) < label[:, None]
+        is_ahead = (votes > own * (1 + _TIE)) | (comes_first & (votes >= own * (1 - _TIE)))
+        return votes, empirical_risk(is_ahead.any(1), weight * (votes.sum(1) > 0))
 
     no_votes = jnp.zeros((len(label), sums.shape[-1]), sums.dtype)
     return jax.lax.scan(add_tree, no_votes, jnp.arange(len(copies)))[1]
