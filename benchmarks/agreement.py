@@ -53,7 +53,7 @@ def _frame() -> tuple[pd.DataFrame, np.ndarray]:
 
 def _images() -> tuple[np.ndarray, np.ndarray]:
     X, y = _table(3, 28 * 28)
-    return np.clip(128 + 40 * X, 0, 255).astype(np.uint8).reshape(-1, 28, 28, 1)[:150], y[:150]
+    return X.reshape(-1, 28, 28, 1)[:150], y[:150]  # On a scale of 255, every posterior would be 0 or 1.
 
 
 def _focal(h: jax.Array, y: jax.Array) -> jax.Array:
@@ -89,7 +89,7 @@ CASES = {
     "calibrated": Case(lambda: jc.calibrated(jc.logistic(1.0), folds=3)),
     "tuned": Case(lambda: jc.tuned(jc.grid(jc.logistic, l2=[1.0, 0.01]), 3, metric="log_loss")),
     "mlp": Case(lambda: jc.mlp(16, epochs=5), tolerance=0.02),
-    "convolutions": Case(lambda: jc.net(jc.nets.lenet5, epochs=2), _images, 0.05),
+    "convolutions": Case(lambda: jc.net(jc.nets.lenet5, epochs=2), _images, 0.02),
 }
 
 
