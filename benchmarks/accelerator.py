@@ -117,8 +117,9 @@ def jobs(
         if name in _IN_TORCH and "lanes" in results[name] and find_spec("torch"):
             ids = results[name]["lanes"]["ids"]
             yield name, "torch", functools.partial(_in_torch, name, rehearse, ids, backend)
-    for name in filter(_ALONE.__contains__, names):
-        yield name, "alone", functools.partial(_in_jax, name, rehearse, alone=True)
+    for name in names:
+        if name in _ALONE:
+            yield name, "alone", functools.partial(_in_jax, name, rehearse, alone=True)
 
 
 def _without_folds(results: dict[str, Any]) -> dict[str, Any]:

@@ -43,9 +43,9 @@ if jax.__version_info__ < (0, 11):  # XLA's earlier code generator is twice as q
 _MANY_FITS = 1000
 
 # Before 0.12.1, a library call that sums a product with a constant matrix of equal entries gets it wrong.
-_SOUND: dict[str, Any] = {}
+_WITHOUT_FAULTY_FUSION: dict[str, Any] = {}
 if jax.__version_info__ < (0, 12, 1):
-    _SOUND["xla_cpu_experimental_ynn_fusion_type"] = (
+    _WITHOUT_FAULTY_FUSION["xla_cpu_experimental_ynn_fusion_type"] = (
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
     )
 
@@ -201,10 +201,12 @@ class Request:
     def _key(self) -> _Key:
         leaves, structure = jax.tree.flatten(self.args)
         settings = jax.config.values
-        options = _VECTORIZED if self.vectorized else _QUICKEST
-        options = _SOUND if settings["jax_disable_most_optimizations"] else _SOUND | options
         if backend() != "cpu":
             options = {}
+        elif settings["jax_disable_most_optimizations"]:
+            options = _WITHOUT_FAULTY_FUSION
+        else:
+            options = _WITHOUT_FAULTY_FUSION | (_VECTORIZED if self.vectorized else _QUICKEST)
         return _Key(
             self.function,
             self.static,
