@@ -198,6 +198,11 @@ def test_the_host_is_waited_for_no_more_often_with_more_rows(name):
 
 
 @pytest.mark.slow
+def test_a_kernel_fit_waits_for_the_host_once_in_many_steps():
+    assert dynamic_trips(*fit_and_apply(jc.kernel_svm(1e-3), 600)) < 60
+
+
+@pytest.mark.slow
 def test_nor_is_it_by_a_kernel_fit(monkeypatch):
     monkeypatch.setattr(decomposition, "_WORKING_SET", 64)  # So that few rows are many working sets.
     few, many = (dynamic_trips(*fit_and_apply(jc.kernel_svm(1e-3), n)) for n in (1100, 2200))
