@@ -6,11 +6,39 @@
 
 namespace jaxclass {
 
+// A dense column in half the bytes, as origin + step * codes.
+template <class Real>
+struct Rounded {
+  const int16_t* codes = nullptr;
+  Real origin = 0;
+  Real step = 0;
+};
+
 template <class Real>
 struct ColumnView {
-  const Real* values;
-  const uint32_t* rows;  // Of the values, or null if it has every row.
-  size_t count;
+  const Real* values = nullptr;
+  const uint32_t* rows = nullptr;  // Of the values, or null if it has every row.
+  size_t count = 0;
+  Rounded<Real> rounded = {};  // Only where the columns in use may outgrow the processor's cache.
+};
+
+// Columns of zeros that stay where they are. Their blocks double in size, until they are worth large pages.
+template <class T>
+class Shelf {
+ public:
+  T* take(size_t n) {
+    if (blocks_.empty() || blocks_.back().size() + n > blocks_.back().capacity()) {
+      size_t size = blocks_.empty() ? 16 * n : 2 * blocks_.back().capacity();
+      blocks_.emplace_back().reserve(std::max(std::min(size, kLargestBlock), n));
+    }
+    Packs<T>& block = blocks_.back();
+    block.resize(block.size() + n, 0);
+    return block.data() + block.size() - n;
+  }
+
+ private:
+  static constexpr size_t kLargestBlock = (8 << 20) / sizeof(T);
+  std::vector<Packs<T>> blocks_;
 };
 
 template <class Real, class Sum>
@@ -59,12 +87,8 @@ class Columns {
       size_t first = firsts_[feature];
       return {values_.data() + first, places_.data() + first, firsts_[feature + 1] - first};
     }
-    if (!copies_[feature]) {
-      Real* copy = room_for_a_column();
-      for (size_t place = 0; place < rows.size(); ++place) copy[place] = X_.dense_row(rows[place])[feature];
-      copies_[feature] = copy;
-    }
-    return {copies_[feature], nullptr, n};
+    if (!copies_[feature].values) copies_[feature] = copy_of(feature);
+    return copies_[feature];
   }
 
   // X'u, for `outputs` vectors u, as [outputs, d].
@@ -106,17 +130,30 @@ class Columns {
   }
 
  private:
-  static constexpr size_t kLargestBlock = (8 << 20) / sizeof(Real);
+  static constexpr size_t kCached = 1 << 20;  // Entries.
+  static constexpr Real kLargestCode = 32000;
 
-  // Zeros. Blocks of columns double in size, until they are worth large pages.
-  Real* room_for_a_column() {
-    if (kept_.empty() || kept_.back().size() + n > kept_.back().capacity()) {
-      size_t size = kept_.empty() ? 16 * n : 2 * kept_.back().capacity();
-      kept_.emplace_back().reserve(std::max(std::min(size, kLargestBlock), n));
+  ColumnView<Real> copy_of(size_t feature) {
+    Real* copy = exact_.take(n);
+    for (size_t place = 0; place < rows.size(); ++place) copy[place] = X_.dense_row(rows[place])[feature];
+    bool is_worth_rounding = std::is_same_v<Real, float> && n * std::min(n, X_.d) > kCached;
+    return {copy, nullptr, n, is_worth_rounding ? rounded(copy) : Rounded<Real>()};
+  }
+
+  JAXCLASS_VECTORIZED Rounded<Real> rounded(const Real* values) {
+    size_t count = rows.size();
+    Real origin = sum_of(values, count) / count;
+    KeyOf<Real> farthest = 0;  // The bits of a distance, whose maximum vectorizes.
+    for (size_t place = 0; place < count; ++place)
+      farthest = std::max(farthest, bits_as<KeyOf<Real>>(std::abs(values[place] - origin)));
+    Real step = bits_as<Real>(farthest) / kLargestCode;
+    if (!std::isnormal(step)) return {};
+    int16_t* codes = rounded_.take(n);
+    for (size_t place = 0; place < count; ++place) {
+      Real code = (values[place] - origin) / step;
+      codes[place] = code + std::copysign(Real(0.5), code);
     }
-    Packs<Real>& block = kept_.back();
-    block.resize(block.size() + n, 0);
-    return block.data() + block.size() - n;
+    return {codes, origin, step};
   }
 
   void transpose() {
@@ -136,8 +173,9 @@ class Columns {
 
   const Features<Real>& X_;
   Packs<Real> ones_;
-  std::vector<const Real*> copies_;
-  std::vector<Packs<Real>> kept_;
+  std::vector<ColumnView<Real>> copies_;
+  Shelf<Real> exact_;
+  Shelf<int16_t> rounded_;
   std::vector<size_t> firsts_;
   Scratch<Real> values_;
   Scratch<uint32_t> places_;

@@ -17,7 +17,6 @@ class Coordinates {
 
   Quadratic<Real> model;
   std::vector<Coordinate<Real>> all;  // The intercepts come first.
-  Shift shift;                        // Of the margins, from each `value` to its `target`.
 
   // Once `model` has changed. It gives the length of the least subgradient, where every curvature is 1.
   double measure() {
@@ -33,7 +32,7 @@ class Coordinates {
 
   // Set the targets, so that the model's least subgradient is about this short. It gives the passes taken.
   int32_t minimize(double enough, int32_t most_passes) {
-    shift = model.no_shift();
+    shift_ = model.no_shift();
     for (Coordinate<Real>& each : all) each.target = each.value;
     double before = kInfinity;
     int32_t passes = 0;
@@ -56,7 +55,7 @@ class Coordinates {
   static constexpr int32_t kMostGradients = 40;
 
   double slope_at_target(const Coordinate<Real>& each) const {
-    return each.slope + model.response(each, shift) + each.ridge * each.target;
+    return each.slope + model.response(each, shift_) + each.ridge * each.target;
   }
 
   // In a new order each time: any fixed one is far slower where all features are correlated.
@@ -69,13 +68,14 @@ class Coordinates {
       order_[other] = index;
     }
     double movement = 0;
-    for (uint32_t index : order_) {
-      Coordinate<Real>& each = all[index];
+    for (size_t place = 0; place < order_.size(); ++place) {
+      if (place + 1 < order_.size()) all[order_[place + 1]].prefetch();
+      Coordinate<Real>& each = all[order_[place]];
       double drawn = each.target * each.stiffness() - slope_at_target(each);
       double target = (drawn - std::clamp(drawn, -each.threshold, each.threshold)) / each.stiffness();
       double change = target - each.target;
       if (change == 0 || !(each.curvature + each.ridge > 0)) continue;
-      model.move(each, change, shift);
+      model.move(each, change, shift_);
       each.target = target;
       movement += each.stiffness() * change * change;
     }
@@ -125,7 +125,9 @@ class Coordinates {
       double length = decrement / std::max(curvature, least);
       add_multiple(along.data(), along.size(), Real(length), total.data());
       size_t crossed = 0;
-      for (Free& each : free) {
+      for (size_t place = 0; place < free.size(); ++place) {
+        if (place + 1 < free.size()) free[place + 1].coordinate->prefetch();
+        Free& each = free[place];
         const Coordinate<Real>& own = *each.coordinate;
         each.step += length * each.direction;
         each.residual -= length * (model.response(own, along) + own.ridge * each.direction);
@@ -149,13 +151,13 @@ class Coordinates {
   void take_within_signs(const std::vector<Free>& free, const Shift& total) {
     double first = 1;
     for (const Free& each : free) first = std::min(first, crossing(each));
-    double energy = model.energy(shift);
+    double energy = model.energy(shift_);
     for (double wanted : {1.0, 0.5, 0.2, 0.0}) {
       double share = std::max(wanted, first);
       auto target = [&](const Free& each) {
         return crossing(each) <= share ? 0 : each.coordinate->target + share * each.step;
       };
-      Shift trial = shift;
+      Shift trial = shift_;
       add_multiple(total.data(), total.size(), Real(share), trial.data());
       double rise = 0;
       for (const Free& each : free) {
@@ -165,13 +167,14 @@ class Coordinates {
       }
       if (rise + (model.energy(trial) - energy) / 2 < 0) {
         for (const Free& each : free) each.coordinate->target = target(each);
-        shift = std::move(trial);
+        shift_ = std::move(trial);
         return;
       }
       if (share == first) return;
     }
   }
 
+  Shift shift_;  // Of the margins, from each `value` to its `target`.
   size_t d_;
   const Threads& threads_;
   std::vector<uint32_t> order_;

@@ -60,7 +60,7 @@ class LassoPath {
         magnitudes_(columns_.magnitudes(shared.weight.data)),
         is_working_(outputs_ * d_),
         z_(outputs_ * columns_.n),
-        trial_(z_.size()),
+        dual_(z_.size()),
         pull_(outputs_ * d_) {}
 
   // `next_l1` is that of the lane that will follow.
@@ -186,7 +186,7 @@ class LassoPath {
       each.value = Real(each.value / scale(each.feature)) * scale(each.feature);
       if (each.value == 0) continue;
       penalty += each.penalty(each.value);
-      auto [values, rows, count] = each.column;
+      auto [values, rows, count, rounded] = each.column;
       double* z = &z_[each.output * columns_.n];
       if (!rows) add_multiple(values, count, each.value, z);
       for (size_t entry = 0; rows && entry < count; ++entry) z[rows[entry]] += each.value * values[entry];
@@ -198,8 +198,9 @@ class LassoPath {
     double caution = 1;  // On the estimate of the gap, for how far it has fallen short.
     double least_slope = kInfinity;
     int32_t stalls = 0;
+    double reached = evaluate();
     for (bool has_stepped = false;;) {
-      double before = std::exchange(objective_, evaluate());
+      double before = std::exchange(objective_, reached);
       loss_.expand(working_.model);
       double slope = working_.measure();
       bool gained = slope < 0.9 * least_slope || objective_ < before * (1 - 10 * kEpsilon<Real>);
@@ -225,7 +226,7 @@ class LassoPath {
         caution *= excess <= 1 ? 2 : 1;
         excess = std::max(excess, gap);
       }
-      newton_step(slope * std::clamp(0.5 / excess, has_more_ ? 0.1 : 0.03, 0.3));
+      reached = newton_step(slope * std::clamp(0.5 / excess, has_more_ ? 0.1 : 0.03, 0.3));
       has_stepped = true;
     }
   }
@@ -271,7 +272,7 @@ class LassoPath {
   // for 0, so where there are any it is only an estimate.
   double duality_gap(double next_l1) {
     double l1 = fit_->l1;
-    double* dual = trial_.data();
+    double* dual = dual_.data();
     loss_.balance(dual);
     columns_.pull_back(dual, outputs_, pull_.data());
     double least = std::clamp(2 * next_l1 - l1, l1 / 2, l1);
@@ -306,21 +307,20 @@ class LassoPath {
     return objective_ - bound;
   }
 
-  void newton_step(double enough) {
+  // It is halved until the objective does not rise, and gives that objective.
+  double newton_step(double enough) {
     iterations_ += working_.minimize(enough, std::min(kMostPasses, fit_->max_iterations - iterations_));
-    double ceiling = objective_ * (1 + 100 * kEpsilon<double>);
+    double ceiling = objective_ * (1 + std::max<double>(100 * kEpsilon<double>, kEpsilon<Real>));
+    std::vector<Coordinate<Real>>& all = working_.all;
+    std::vector<double> origins;
+    for (const Coordinate<Real>& each : all) origins.push_back(each.value);
     for (double share = 1; share > 1e-12; share /= 2) {
-      std::copy(z_.begin(), z_.end(), trial_.begin());
-      add_multiple(working_.shift.data(), z_.size(), share, trial_.data());
-      auto reached = [&](const Coordinate<Real>& each) {
-        return (1 - share) * each.value + share * each.target;
-      };
-      double value = loss_.risk(trial_.data());
-      for (const Coordinate<Real>& each : working_.all) value += each.penalty(reached(each));
-      if (!(value <= ceiling)) continue;
-      for (Coordinate<Real>& each : working_.all) each.value = reached(each);
-      return;
+      for (size_t index = 0; index < all.size(); ++index)
+        all[index].value = (1 - share) * origins[index] + share * all[index].target;
+      if (double reached = evaluate(); reached <= ceiling) return reached;
     }
+    for (size_t index = 0; index < all.size(); ++index) all[index].value = origins[index];
+    return evaluate();
   }
 
   const LassoFit<Real>& shared_;
@@ -332,7 +332,7 @@ class LassoPath {
   std::vector<double> magnitudes_;
   std::vector<bool> is_working_;
   std::vector<Candidate> candidates_;
-  Packs<double> z_, trial_, pull_;
+  Packs<double> z_, dual_, pull_;
   bool has_more_ = false;  // Some that press hard to enter are still waiting.
   double position_ = 0;
   double stride_ = 0;
@@ -349,12 +349,19 @@ struct Lasso {
     call.zero_results();
     std::deque<Fit> fits = read_lanes<Real, Fit>(call);
     std::vector<Group<Fit>> paths = grouped(all_of(fits), &Fit::has_path_of);
-    threads.each(paths.size(), [&](size_t number) {
+    std::vector<std::unique_ptr<LassoPath<Real>>> walks(paths.size());
+    std::vector<size_t> solved(paths.size());
+    threads.each_in_steps(paths.size(), [&](size_t number) {
       Group<Fit>& lanes = paths[number];
-      sort_down_the_path(lanes);
-      LassoPath<Real> path(*lanes[0], threads);
-      for (size_t step = 0; step < lanes.size(); ++step)
-        path.solve(*lanes[step], lanes[std::min(step + 1, lanes.size() - 1)]->l1);
+      size_t step = solved[number]++;
+      if (step == 0) {
+        sort_down_the_path(lanes);
+        walks[number] = std::make_unique<LassoPath<Real>>(*lanes[0], threads);
+      }
+      bool is_last = step + 1 == lanes.size();
+      walks[number]->solve(*lanes[step], lanes[is_last ? step : step + 1]->l1);
+      if (is_last) walks[number].reset();
+      return !is_last;
     });
   }
 };

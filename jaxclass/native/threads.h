@@ -3,10 +3,12 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <numeric>
 
 #include "call.h"
 #include "interrupts.h"
@@ -44,6 +46,26 @@ class Threads {
     loop->all_done.wait(lock, [&] { return loop->done == count; });
     ++busy_;
     if (loop->problem) std::rethrow_exception(loop->problem);
+  }
+
+  // `step(index)` does a little of a task, and says whether any is left. The last tasks take turns, so that
+  // all cores finish together: five tasks on four cores then take the time of 1.25, and not of 2.
+  void each_in_steps(size_t count, const std::function<bool(size_t)>& step) {
+    size_t cores = std::max<int64_t>(size_, 1);
+    std::deque<size_t> waiting(count);
+    std::iota(waiting.begin(), waiting.end(), 0);
+    std::mutex mutex;
+    each(std::min(count, cores), [&](size_t) {
+      std::unique_lock<std::mutex> lock(mutex);
+      while (!waiting.empty()) {
+        size_t index = waiting.front();
+        waiting.pop_front();
+        lock.unlock();
+        bool has_more = step(index);
+        lock.lock();
+        if (has_more) waiting.insert(waiting.size() < cores ? waiting.end() : waiting.begin(), index);
+      }
+    });
   }
 
  private:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 
 import jaxclass as jc
 from jaxclass.core.views import Affine
@@ -64,6 +65,24 @@ def assert_same_optima(models, data, gap=1e-3, posteriors=0.03):
         jax.nn.softmax(scores)[:, live], jax.nn.softmax(wide_scores)[:, live], atol=posteriors
     )
     return params, wide_params
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_large_lasso_is_optimal_although_its_steps_see_rounded_columns(classes):
+    data = draw(0, n=1700, d=900, classes=classes)
+    X = np.array(data.X, float)
+    X[5, 2] = 1000  # An outlier, beside which rounding would blur the column.
+    X[:, 3] = X[:, 4] + 1e-3 * X[:, 3]
+    data = data.replace(X=jnp.asarray(X))
+    penalties = (0.03, 0.01, 0.003)
+    params, info, scores = run(True, [jc.logistic(l1=l1) for l1 in penalties], data)
+    assert info.converged.all()
+    share = np.asarray(data.weight, float) / np.sum(data.weight)
+    for l1, w, lane in zip(penalties, np.asarray(params.w), np.asarray(scores, float), strict=True):
+        residual = scipy.special.softmax(lane, axis=1) - np.eye(classes)[data.y]
+        slope = ((share[:, None] * residual).T @ X)[-1 if classes == 2 else slice(None)].T
+        assert np.abs(slope).max() < 1.01 * l1
+        np.testing.assert_allclose(slope[w != 0], -l1 * np.sign(w[w != 0]), rtol=0.05)
 
 
 def smooth_hinge(h, y):
