@@ -1,6 +1,6 @@
 """From a SciPy matrix to the chunks of `Sparse`, holding little more than the result at any time."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,18 +11,28 @@ from jaxclass.core.params import Ladder
 from jaxclass.core.sparse import Chunks, Sparse
 
 _BLOCK_CHUNKS = 2**18  # A product copies each block, unless there is only one.
+_FEW_CHUNKS = 2**16  # Products with so few take less time than compiling them.
+_MOST_PADDING = 1.5  # Of a transpose that takes its size from the rows.
 _ENTRIES_FOR_A_COLUMN = 64  # An empty column that is stored beside so many entries costs next to nothing.
+
+
+class _Room(NamedTuple):
+    chunks: int
+    width: int
 
 
 def pack(matrix: Any, dtype: np.dtype, for_training: bool) -> Sparse:
     """`matrix` is CSR. Shapes are rounded up, for prediction the most, so that few are ever compiled."""
+    row_lengths = np.diff(matrix.indptr)
+    for_rows = _room_for(row_lengths, for_training)
     columns = matrix.tocsc()
     lengths = np.diff(columns.indptr)
     is_stored = _stored_columns(lengths) if for_training else np.ones(len(lengths), bool)
-    by_column = _chunks(columns, lengths[is_stored], None, dtype, for_training)
+    for_columns = _room_for(lengths[is_stored], for_training, transpose=for_rows)
+    by_column = _chunks(columns, lengths[is_stored], for_columns, None, dtype)
     del columns
     renumber = None if is_stored.all() else np.maximum(np.cumsum(is_stored) - 1, 0)
-    by_row = _chunks(matrix, np.diff(matrix.indptr), renumber, dtype, for_training)
+    by_row = _chunks(matrix, row_lengths, for_rows, renumber, dtype)
     if renumber is None:
         return Sparse(by_row, by_column, len(lengths))
     used = np.flatnonzero(is_stored).astype(np.int32)
@@ -41,10 +51,17 @@ def _stored_columns(lengths: np.ndarray) -> np.ndarray:
     return is_stored
 
 
-def _room_for(chunks: int, for_training: bool) -> int:
+def _room_for(lengths: np.ndarray, for_training: bool, transpose: _Room | None = None) -> _Room:
+    """For rows of these lengths. A size that follows from the `transpose` is one less to miss the cache."""
+    width = _chunk_width(lengths) if for_training else 8
+    chunks = int(np.sum(-(-lengths // width)))
     if not for_training:
-        return max(4 ** ((chunks.bit_length() + 1) // 2), 1024)
-    return Ladder(4 if chunks <= _BLOCK_CHUNKS else 32).above(chunks)
+        return _Room(max(4 ** ((chunks.bit_length() + 1) // 2), 1024), width)
+    if transpose is not None:
+        enough = transpose.chunks * transpose.width // width + len(lengths)
+        if enough <= min(_MOST_PADDING * chunks, _FEW_CHUNKS):
+            return _Room(enough, width)
+    return _Room(Ladder(4 if chunks <= _BLOCK_CHUNKS else 32).above(chunks), width)
 
 
 def _chunk_width(lengths: np.ndarray) -> int:
@@ -55,13 +72,10 @@ def _chunk_width(lengths: np.ndarray) -> int:
     return 8 if mean_length > 5 else 4
 
 
-def _chunks(
-    matrix: Any, lengths: np.ndarray, renumber: np.ndarray | None, dtype: Any, for_training: bool
-) -> Chunks:
-    width = _chunk_width(lengths) if for_training else 8
+def _chunks(matrix: Any, lengths: np.ndarray, room: _Room, renumber: np.ndarray | None, dtype: Any) -> Chunks:
+    total, width = room
     counts = -(-lengths // width)
     first = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
-    total = _room_for(int(first[-1]), for_training)
     size = rows_at_a_time(_BLOCK_CHUNKS // 8, total)  # On a CPU, copies should stay in cache.
     blocks = 1 if total <= _BLOCK_CHUNKS else -(-total // size)
     shape = blocks, -(-total // blocks)

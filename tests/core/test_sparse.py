@@ -141,3 +141,16 @@ def test_sparse_tables_of_about_one_size_have_one_shape():
         np.testing.assert_allclose(np.ones(2000) @ sparse, matrix.sum(0))
         assert len(sparse.used) < 3000
     assert len(shapes) == 1
+
+
+def test_fewer_words_in_as_many_entries_change_no_shape():
+    random = np.random.default_rng(0)
+    packed = []
+    for words in (12_500, 16_350):
+        mostly_rare = np.append(np.arange(words), random.integers(1000, size=230_000 - words))
+        places = np.arange(230_000) % 3000, 2 * mostly_rare
+        matrix = scipy.sparse.csr_array((np.ones(230_000), places), (3000, 40_000))
+        packed.append(packing.pack(matrix, np.dtype("float32"), for_training=True))
+        np.testing.assert_allclose(np.ones(3000) @ packed[-1], matrix.sum(0))
+    fewer, more = ([leaf.shape for leaf in jax.tree.leaves(each)] for each in packed)
+    assert fewer == more
