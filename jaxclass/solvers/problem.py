@@ -157,7 +157,9 @@ def unpenalized(problem: Problem) -> Bool[Array, " d"]:
 def margins(X: Matrix, theta: Float[Array, "*outputs d+1"], problem: Problem) -> Array:
     """w X' + c, but 0 on rows of weight 0, where no loss can then overflow."""
     w = theta[..., :-1].reshape(-1, X.shape[1])
-    z = (multiply(X, w.T).T if isinstance(X, Compressed) else multiply(w, X.T)).reshape(*theta.shape[:-1], -1)
+    # XLA's library repacks the right factor, which for a single w takes longer than the product.
+    z = multiply(X, w.T).T if isinstance(X, Compressed) or len(w) == 1 else multiply(w, X.T)
+    z = z.reshape(*theta.shape[:-1], -1)
     z = z if problem.row_scale is None else z * problem.row_scale[..., None, :]
     return jnp.where(problem.weight[..., None, :] > 0, z + theta[..., -1:], 0)
 
