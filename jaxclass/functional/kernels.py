@@ -96,32 +96,43 @@ class Kernel:
         return jnp.clip(self(A, B, settings), -1e30, 1e30)
 
     def __call__(self, A: Array, B: Any, settings: dict[str, Any]) -> Float[Array, "n m"]:
-        def function(A: Any, B: Any) -> Array:
+        def with_settings(A: Any, B: Any) -> Array:
             with jax.default_matmul_precision("highest"):
                 return call_traced(self.function, A, B, **dict(self.fixed), **settings)
 
+        function = with_settings
         if self.is_built_in:
             return function(A, B)
-        d = A.shape[1]
-        try:
-            on_matrices = jax.eval_shape(
-                function, *(jax.ShapeDtypeStruct((d + k, d), A.dtype) for k in (1, 2))
-            ).shape == (d + 1, d + 2)
-        except (TypeError, ValueError):  # A function of two vectors; its own errors come up again below.
-            on_matrices = False
-        result = (function if on_matrices else jax.vmap(jax.vmap(function, (None, 0)), (0, None)))(
-            A, as_array(B)
-        )
+        if not _is_of_matrices(function, A.shape[1], A.dtype):
+            function = jax.vmap(jax.vmap(function, (None, 0)), (0, None))
+        result = function(A, as_array(B))
         if jnp.shape(result) != (len(A), len(B)):
             raise ValueError("a kernel must give one number for two rows, or [n, m] for [n, d] and [m, d]")
         return result.astype(A.dtype)
 
 
+def _is_of_matrices(function: Callable[[Any, Any], Array], d: int, dtype: Any) -> bool:
+    """One of two rows may give a table for matrices too, by `a @ b.T`, but with sums over all rows."""
+
+    def shape_for(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
+        try:
+            return jax.eval_shape(function, *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)).shape
+        except (
+            TypeError,
+            ValueError,
+            IndexError,
+            AssertionError,
+        ):
+            return None  # Its own errors come up in the real call.
+
+    return shape_for((d + 1, d), (d + 2, d)) == (d + 1, d + 2) and shape_for((d,), (d,)) != ()
+
+
 def resolve(kernel: Any, gamma: Any, settings: dict[str, Any]) -> tuple[Kernel, dict[str, Any]]:
     """A kernel by name or function, with its settings checked and split into the fixed and the traced."""
-    function: Any = (
-        _BY_NAME.get("polynomial" if kernel == "poly" else kernel) if isinstance(kernel, str) else kernel
-    )
+    function: Any = kernel
+    if isinstance(kernel, str):
+        function = _BY_NAME.get("polynomial" if kernel == "poly" else kernel)
     if not isinstance(function, Callable):
         raise ValueError(f"kernel must be one of {', '.join(_BY_NAME)}, or a function, but is {kernel!r}")
     with_gamma = {"gamma": 1.0} if Kernel(function).takes_gamma else {}

@@ -16,6 +16,10 @@ def laplace_of_two_rows(a, b, gamma):
     return jnp.exp(-gamma * jnp.abs(a - b).sum())
 
 
+def cosine_of_two_rows(a, b):
+    return a @ b.T / (jnp.linalg.norm(a) * jnp.linalg.norm(b))
+
+
 def squared_of_matrices(A, B, offset):
     return (A @ B.T + offset) ** 2
 
@@ -82,6 +86,13 @@ def test_an_offset_changes_nothing_under_the_rbf_kernel():
     np.testing.assert_allclose(
         jc.fit(model, X + 1e6, Y).scores(X + 1e6), jc.fit(model, X, Y).scores(X), atol=2e-2
     )
+
+
+def test_a_kernel_of_two_rows_is_not_given_matrices_although_it_takes_them():
+    K = pairwise.cosine_similarity(X)
+    peer = SVC(kernel="precomputed", C=1 / (0.01 * 600), tol=1e-6).fit(K, Y)
+    fitted = jc.fit(jc.kernel_svm(0.01, kernel=cosine_of_two_rows, tolerance=1e-5), X, Y)
+    np.testing.assert_allclose(fitted.scores(X)[:, 1], peer.decision_function(K), atol=0.02)
 
 
 def test_a_cap_on_iterations_is_reported():
