@@ -179,15 +179,10 @@ def _require_writable(path: Path, options: argparse.Namespace) -> None:
 
 def _choose(options: argparse.Namespace) -> None:
     is_parquet = parquet.is_parquet(options.file)
+    names_columns = options.groups or options.drop or options.categories
     if options.target:
         X, y, groups = (parquet if is_parquet else files).training_table(options)
-    elif (
-        is_parquet
-        or options.groups
-        or options.drop
-        or options.categories
-        or Path(options.file).suffix.lower() in (".csv", ".tsv")
-    ):
+    elif is_parquet or names_columns or Path(options.file).suffix.lower() in (".csv", ".tsv"):
         raise ValueError("name the column of labels with --target")
     else:
         X, y, groups = files.libsvm(options.file)

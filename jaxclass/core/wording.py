@@ -11,6 +11,11 @@ def label(classes: np.ndarray, number: Any) -> str:
     return repr(classes[[number]].tolist()[0])
 
 
+def on_one_line(name: object) -> str:
+    """As it is, or in quotes if it holds a line break or the like."""
+    return str(name) if str(name).isprintable() else repr(str(name))
+
+
 def listed(items: Iterable[str]) -> str:
     """The first ten, and a count of the rest."""
     items = list(items)

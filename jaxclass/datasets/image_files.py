@@ -196,7 +196,10 @@ def _files(folder: Path) -> list[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or path.name == "__MACOSX":
             continue
-        found += _files(path) if path.is_dir() else [] if path.suffix.lower() in _NOT_IMAGES else [path]
+        if path.is_dir():
+            found += _files(path)
+        elif path.suffix.lower() not in _NOT_IMAGES:
+            found.append(path)
     return found
 
 

@@ -95,11 +95,8 @@ def read_libsvm(
             ) from None
         except (ValueError, EOFError) as problem:
             hint = "; if its indices start at 0, pass zero_based=True" if "index 0" in str(problem) else ""
-            hint += (
-                "; for several labels a row, pass multilabel=True"
-                if "," in str(problem) and not multilabel
-                else ""
-            )
+            if "," in str(problem) and not multilabel:
+                hint += "; for several labels a row, pass multilabel=True"
             raise ValueError(f"{path} cannot be read as a LIBSVM file: {problem}{hint}") from None
         if not len(pairs[-1][1]):
             raise ValueError(f"{path} has no rows")

@@ -53,9 +53,9 @@ def squared_distances(A: Affine, B: Affine, gamma: Array) -> Float[Array, "n m"]
         return first + _COLUMNS, total
 
     # Under `vmap` a branch would run both its sides. A loop that no lane needs costs nothing.
-    return jax.lax.while_loop(lambda state: needed & (state[0] < d), add_columns, (jnp.int32(0), distances))[
-        1
-    ]
+    start = jnp.int32(0), distances
+    _, distances = jax.lax.while_loop(lambda state: needed & (state[0] < d), add_columns, start)
+    return distances
 
 
 @squared_distances.defjvp

@@ -35,7 +35,6 @@ _SAMPLE_ENTRIES = 2**19  # Of X, from which medians are taken: 4 MB of float64.
 _MOST_MAGNIFIED = 2**50  # What a column's unit may make of its farthest value.
 _SUMS_ROUNDING = 64 * np.finfo(np.float64).eps  # What the user's own arithmetic may leave on a constant.
 
-
 _SAMPLE_ROWS = 1024
 # Among that many values of any smooth distribution, the chance of such a crowd is below 1e-7.
 _CROWD = 8  # Distinct values,
@@ -193,7 +192,7 @@ class Features:
         if self.schema is not None and (is_text(X) or (hasattr(X, "iloc") and not is_frame(X))):
             kind = "Series" if hasattr(X, "iloc") else "flat list or array"
             raise ValueError(f"X must be a DataFrame, but is a {kind}; for one row, write X.iloc[[0]]")
-        if is_frame(X) and not len(X):
+        if (is_frame(X) or isinstance(X, list | tuple)) and not len(X):
             raise ValueError("X has no rows")
         if (self.words is not None) != is_text(X):
             wanted = (

@@ -111,12 +111,8 @@ def _from_splits(splits: Any, n: int) -> Folds:
         if uses.max() > 1:
             raise ValueError(f"fold {fold} of the splitter lists row {uses.argmax()} twice, or on both sides")
         fresh = np.where(uses > 0, ALWAYS_TRAINS, UNUSED)
-        fits = (
-            layers
-            and (np.minimum(layers[-1], ALWAYS_TRAINS) == fresh).all()
-            and (layers[-1][testing] < 0).all()
-        )
-        if not fits:
+        has_same_rows = bool(layers) and (np.minimum(layers[-1], ALWAYS_TRAINS) == fresh).all()
+        if not (has_same_rows and (layers[-1][testing] < 0).all()):
             layers.append(fresh)
         layers[-1][testing] = fold
         repeat.append(len(layers) - 1)

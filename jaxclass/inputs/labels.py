@@ -150,12 +150,6 @@ def as_known(names: Iterable[Any], classes: np.ndarray) -> list[Any]:
     ]
 
 
-def respelled(y: UserColumn, n: int, classes: np.ndarray) -> np.ndarray:
-    """The labels y, in the Unicode forms of `classes`."""
-    distinct, place = ranks("y", y, n)
-    return np.array(as_known(distinct.tolist(), classes), object)[place]
-
-
 def _one_per_row(name: str, values: Any, n: int) -> np.ndarray:
     if isinstance(values, str):
         raise ValueError(f"{name} must have one value for each row; for a column, pass X[{values!r}] itself")

@@ -38,9 +38,9 @@ def words_of(text: str) -> list[str]:
 
 def _word_ngrams(length: int, text: str) -> list[str]:
     words = words_of(text)
-    return (
-        words if length == 1 else [" ".join(words[at : at + length]) for at in range(len(words) - length + 1)]
-    )
+    if length == 1:
+        return words
+    return [" ".join(words[at : at + length]) for at in range(len(words) - length + 1)]
 
 
 def _character_ngrams(length: int, text: str) -> list[str]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.extend import core
 
-from jaxclass.nets.skeleton import arrays, skeleton
+from jaxclass.nets.skeleton import Arrays, arrays, skeleton
 
 
 class Cost(NamedTuple):
@@ -31,10 +31,12 @@ def cost(module: Any, shape: tuple[int, ...] | None = None) -> Cost:
     if shape is None:
         raise ValueError(f"{type(module).__name__} has no input_shape; pass the shape of one row")
     learned, statistics = arrays(module)
-    bones = skeleton(module)
-    program = jax.make_jaxpr(lambda values: bones.module(values)(jnp.zeros((1, *shape))))(
-        learned | statistics
-    )
+    parts = skeleton(module)
+
+    def predict(values: Arrays) -> Any:
+        return parts.module(values)(jnp.zeros((1, *shape)))
+
+    program = jax.make_jaxpr(predict)(learned | statistics)
     return Cost(sum(array.size for array in learned.values()), _multiply_adds(program.jaxpr))
 
 

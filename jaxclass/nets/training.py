@@ -118,15 +118,12 @@ class Network:
             state = state._replace(loss=jnp.zeros_like(state.loss))
             state = loop_up_to(X, steps, math.ceil(len(y) / size), step, state)
             diverged |= _blown_up(state, steps, baseline)
-            return (
-                state,
-                diverged,
-                _choose(number < self.epochs.count, (state.params, state.loss, diverged), kept),
-            )
+            kept = _choose(number < self.epochs.count, (state.params, state.loss, diverged), kept)
+            return state, diverged, kept
 
         state = _begin(recipe, X[jnp.zeros(size, int)], data.n_classes, keys[0])
         start = state, jnp.array(False), (state.params, state.loss, jnp.array(False))
-        params, loss, diverged = loop_over(X, self.epochs.most, epoch, start)[2]
+        _, _, (params, loss, diverged) = loop_over(X, self.epochs.most, epoch, start)
         objective = loss / steps
         converged = ~diverged & beats_class_shares(objective, baseline, data)
         return params, Info(

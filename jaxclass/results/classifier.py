@@ -35,7 +35,6 @@ from jaxclass.inputs.labels import (
     known_labels,
     ranks,
     require_same_order,
-    respelled,
     row_weights,
 )
 from jaxclass.inputs.rewrites import encoder_for
@@ -339,8 +338,7 @@ class Classifier:
         """For AdaBoost: the true class's share of the vote, less the largest other one's, from -1 to 1."""
         require_same_order(X=X, y=y)
         scores = self._class_scores(X)
-        labels = respelled(y, len(scores), self.classes)
-        return trees.margins(self.model, self.params, scores, labels, self.classes, self._present)
+        return trees.margins(self.model, self.params, scores, y, self.classes, self._present)
 
     def importances(self, feature_names: Any = None) -> "pandas.Series":
         """For trees and their ensembles: each column's share of the fall in impurity or loss."""

@@ -12,6 +12,8 @@ from jaxclass.core.model import Model, Params, Traits
 from jaxclass.core.params import HasLinearForm, LinearForm, LinearMap, NamesFeatures
 from jaxclass.features.columns import ColumnFits, Columns, branches_of
 from jaxclass.features.parallel import Parallel
+from jaxclass.models.wrappers.class_weighted import ClassWeighted
+from jaxclass.selection.tuned import Tuned
 
 if TYPE_CHECKING:
     import pandas
@@ -31,7 +33,11 @@ def _linear_forms(model: Model, params: Params, through_maps: bool) -> list[Line
     """One for each class or target that has a model of its own."""
     *maps, (last, fitted) = steps_of(model, params)
     base = Traits.of(last).each_label
-    if base is not None:
+    if isinstance(last, Tuned):  # Of one target, which has its own winner.
+        forms = _linear_forms(*last.winner(fitted), through_maps)
+    elif isinstance(last, ClassWeighted):
+        forms = _linear_forms(last.base, fitted, through_maps)
+    elif base is not None:
         leaves, structure = jax.tree.flatten(jax.tree.map(np.asarray, fitted))
         each = (structure.unflatten(one) for one in zip(*leaves, strict=True))
         forms = [form for one in each for form in _linear_forms(base, one, through_maps)]
@@ -81,6 +87,10 @@ def coefficient_names(model: Model, params: Params, names: list[Any]) -> list[An
     if not steps:
         return names
     first, fitted = steps[0]
+    if isinstance(first, Tuned):
+        return coefficient_names(*first.winner(fitted), names)
+    if isinstance(first, ClassWeighted):
+        return coefficient_names(first.base, fitted, names)
     base = Traits.of(first).each_label
     if base is not None:
         return coefficient_names(base, jax.tree.map(operator.itemgetter(0), fitted), names)

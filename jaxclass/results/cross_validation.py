@@ -4,10 +4,9 @@ import dataclasses
 import functools
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxclass.core.checks import require_count, warn
@@ -20,22 +19,22 @@ from jaxclass.engine.resources import Resources
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
 from jaxclass.inputs.source import Source, has_same_X
-from jaxclass.models.wrappers.each_target import lift, with_own_settings
+from jaxclass.models.wrappers.each_target import with_own_settings
 from jaxclass.results import confidence, fates, reports
 from jaxclass.results.blend import Blend, fit_blend
 from jaxclass.results.blend_weights import blend_weights, estimate_blend
-from jaxclass.results.classifier import Classifier, compact, fit_classifier, with_winners
-from jaxclass.results.coefficients import coefficient_names, coefficients, named_by_fold
+from jaxclass.results.classifier import Classifier, fit_classifier
+from jaxclass.results.coefficients import named_by_fold
 from jaxclass.results.estimates import Estimate, OutOfFold, on_test_rows, ranks_across_folds, require_options
+from jaxclass.results.fitted_lanes import FittedLanes
 from jaxclass.results.goals import read_goal
 from jaxclass.results.importances import importances
 from jaxclass.results.outsiders import read_outsiders
 from jaxclass.results.plots import grids, predictions
 from jaxclass.results.saving import save_results
 from jaxclass.results.scores import Outcomes, Scores, decide, run_and_score
-from jaxclass.results.sparsity import mean_nonzero
 from jaxclass.selection.bootstrap import scored
-from jaxclass.selection.choice import Simplicity, choose, margins, simplicity, standard_error
+from jaxclass.selection.choice import Simplicity, margins, simplicity, standard_error
 from jaxclass.selection.scoring import Criterion, Metric, as_metric, read_criterion
 from jaxclass.selection.thresholds import Goal, Threshold, as_threshold, tune
 from jaxclass.selection.tuned import winners
@@ -44,8 +43,6 @@ from jaxclass.storage.checkpoints import Checkpoint, open_checkpoint
 if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
-
-_MOST_AVERAGED = 20  # Folds, for a plot of coefficients.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -118,6 +115,10 @@ class CrossValidation:
     @property
     def _task(self) -> Task[Features]:
         return self._outcomes.task
+
+    @property
+    def _lanes(self) -> FittedLanes:
+        return FittedLanes(self.grid, self._outcomes)
 
     def _metric(self, metric: Any = None) -> Metric:
         if metric is None or metric == self.metric:
@@ -216,14 +217,9 @@ class CrossValidation:
         """The folds that were used. Pass them as `folds=`, or as scikit-learn's `cv=`, for the same rows."""
         return self._task.folds
 
-    def params(self, candidate: int, fold: int) -> Params:
-        """One lane's fitted parameters."""
-        fold = _index("fold", fold, len(self.folds))
-        candidate = _index("candidate", candidate, len(self.grid))
-        params = self._task.own_params(
-            self.grid.candidates[candidate].model, self._outcomes.whole(candidate).params
-        )
-        return compact(jax.tree.map(lambda leaf: leaf[fold].copy(), params))
+    def params(self, candidate: int | None, fold: int) -> Params:
+        """One lane's fitted parameters. The candidate None is the chosen one."""
+        return self._lanes.params(self._candidate(candidate, "params"), _index("fold", fold, len(self.folds)))
 
     def coefficients(self, candidate: int | None = None) -> "pandas.DataFrame":
         """Every fold's coefficients of the chosen candidate, or another: a column for each fold.
@@ -232,32 +228,12 @@ class CrossValidation:
         are pairs (label, fold), so that `[label]` gives one label's.
         """
         if candidate is None and np.ndim(self.best_index):
-            each = {index: self._coefficients(index) for index in np.unique(self.best_index)}
-            own = [each[index][..., target] for target, index in enumerate(self.best_index)]
-            tables = np.stack(own, axis=-1)
+            index = int(self.best_index[0])
+            tables = self._lanes.coefficients_by_target(self.best_index)
         else:
-            tables = self._coefficients(self._candidate(candidate, "coefficients"))
-        return named_by_fold(tables, self._coefficient_names(candidate), self._outputs)
-
-    def _coefficient_names(self, candidate: int | None) -> list[Any]:
-        index = int(np.ravel(self.best_index)[0]) if candidate is None else candidate
-        fitted = with_winners(self._as_fitted(index), self.params(index, 0))
-        return coefficient_names(*fitted, self._task.features.names)
-
-    def _coefficients(self, candidate: int, folds: Iterable[int] | None = None) -> np.ndarray:
-        """`[folds, features + 1, outputs]`."""
-        model = self._as_fitted(candidate)
-        folds = range(len(self.folds)) if folds is None else folds
-        return np.stack([coefficients(*with_winners(model, self.params(candidate, fold))) for fold in folds])
-
-    def _as_fitted(self, candidate: int) -> Model:
-        """The Model that `params` belong to."""
-        model = self.grid.candidates[candidate].model
-        return model if self._task.targets is None else lift(model)
-
-    @property
-    def _outputs(self) -> list[Any]:
-        return (self.classes if self._task.targets is None else self._task.targets).tolist()
+            index = self._candidate(candidate, "coefficients")
+            tables = self._lanes.coefficients(index)
+        return named_by_fold(tables, self._lanes.coefficient_names(index), self._lanes.outputs)
 
     def out_of_fold(self, candidate: int | None = None) -> np.ndarray:
         """Each row's posteriors `[n, classes]` from the fit that held it out, for the chosen candidate.
@@ -307,11 +283,7 @@ class CrossValidation:
 
     @functools.cached_property
     def _nonzero(self) -> np.ndarray:
-        counts = np.full(len(self.grid), np.nan)
-        for candidate, params, _, _ in self._outcomes.with_params(self._families_with_l1):
-            own = self._task.own_params(self.grid.candidates[candidate].model, params)
-            counts[candidate] = mean_nonzero(self._as_fitted(candidate), own, len(self.folds))
-        return np.where(self.failed.any(1), np.nan, counts)
+        return np.where(self.failed.any(1), np.nan, self._lanes.nonzero(self._families_with_l1))
 
     def training_scores(self, metric: Any = None) -> np.ndarray:
         """`[candidates, folds]`: the metric that chose, or another, on each fit's own training rows."""
@@ -568,22 +540,12 @@ class CrossValidation:
         return confidence.conformal(self.refit().scores, self.classes, *held_out, rows, level)
 
     def _to_plot(self, name: str | None, training: bool = False) -> grids.GridScores:
-        name = name or self.metric
-        sign = self._metric(name).sign
-        repeats = self._task.held_out.repeats
-        each = self.scores[name]
+        metric = self._metric(name or None)
+        each = self.scores[metric.name]
         if np.isnan(each).any(1).all():
-            raise ValueError(f"no candidate has {name} in every fold; cross-validate with pooled=True")
-        simple = simplicity(self.grid.models)
-        return grids.GridScores(
-            metric=name,
-            sign=sign,
-            mean=each.mean(1),
-            spread=standard_error(each, repeats),
-            training=self.training_scores(name).mean(1) if training else None,
-            best=choose(sign * each, simple, "best", repeats),
-            simplest=choose(sign * each, simple, "one_se", repeats),
-        )
+            raise ValueError(f"no candidate has {metric.name} in every fold; cross-validate with pooled=True")
+        on_training = self.training_scores(metric.name) if training else None
+        return grids.GridScores.of(self.grid, metric, each, on_training, self._task.held_out.repeats)
 
     def plot(
         self, x: str | None = None, *, metric: str | None = None, training: bool = False, ax: Any = None
@@ -611,15 +573,14 @@ class CrossValidation:
         `label` picks the class or target, by default the last.
         """
         require_count("top", top, 1)
-        curve = grids.curve_through(self.grid.settings, x, self._one_winner("plot_coefficients"))
-        paths = np.stack([self._mean_coefficients(index)[:-1] for index in curve.members])
-        return grids.coefficient_paths(
-            curve, paths, self._coefficient_names(None), self._outputs, label, top, ax
-        )
-
-    def _mean_coefficients(self, candidate: int) -> np.ndarray:
-        folds = np.unique(np.linspace(0, len(self.folds) - 1, _MOST_AVERAGED).astype(int))
-        return self._coefficients(candidate, folds).mean(0)
+        outputs = self._lanes.outputs
+        winner = self.best_index
+        if np.ndim(winner):  # Each target has its own.
+            winner = int(winner[outputs.index(label) if label in outputs else -1])
+        curve = grids.curve_through(self.grid.settings, x, winner)
+        paths = np.stack([self._lanes.mean_coefficients(index)[:-1] for index in curve.members])
+        names = self._lanes.coefficient_names(curve.winner)
+        return grids.coefficient_paths(curve, paths, names, outputs, label, top, ax)
 
     def plot_confusion(self, *, ax: Any = None) -> "Axes":
         """`Classifier.plot_confusion` of the winner's out-of-fold scores."""
@@ -661,6 +622,8 @@ def _require_no_threshold(threshold: float | None) -> None:
 
 
 def _index(name: str, value: int, count: int) -> int:
+    if np.ndim(value):
+        raise TypeError(f"{name} must be one number, but is {value!r}")
     if not -count <= operator.index(value) < count:
         raise IndexError(f"there is no {name} {value}; they are numbered from 0 to {count - 1}")
     return operator.index(value) % count

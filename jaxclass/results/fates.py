@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxclass.core.chain import steps_of
 from jaxclass.core.model import Model
-from jaxclass.core.wording import listed
+from jaxclass.core.wording import listed, on_one_line
 from jaxclass.features.columns import Columns, first_to_see_X, kind_read_by
 from jaxclass.inputs.columns import Schema
 
@@ -41,6 +41,7 @@ def about_columns(model: Model, schema: Schema) -> list[str]:
     for name, kind in kinds(model, schema).items():
         given = None if kind in ("identifier", "dropped") else columns.map_of(name)
         steps = [] if given is None else steps_of(given)[bool(kind_read_by(given)) :]
-        alike[kind, "".join(f", then {type(step).__name__}" for step, _ in steps)].append(str(name))
+        then = "".join(f", then {type(step).__name__}" for step, _ in steps)
+        alike[kind, then].append(on_one_line(name))
     in_order = sorted(alike, key=lambda fate: list(_HEADINGS).index(fate[0]))
     return [f"{_HEADINGS[kind]}{then}: {listed(alike[kind, then])}" for kind, then in in_order]

@@ -50,10 +50,10 @@ def load(path: str | os.PathLike[str], model: Any = None, *, check: bool = True)
         raise _unreadable(path, problem) from None
     foreign = _users_code(model, needs, *about)
     if lacking := [name for name in needs if len(foreign.get(name, ())) != needs[name]]:
-        remedy = "pass the Model or grid that has it, as in jc.load(path, model)"
+        given = "" if model is None else "what you passed does not have just these; "
         raise ValueError(
-            f"{path} needs your own {', '.join(lacking)}, as a file holds no code; "
-            + (remedy if model is None else "what you passed does not have just these")
+            f"{path} needs your own {', '.join(lacking)}, as a file holds no code; {given}pass the Model "
+            "or grid that has it, as in jc.load(path, model), or a list of all, such as [grid, metric]"
         )
     try:
         loaded = build(

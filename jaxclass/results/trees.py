@@ -11,11 +11,11 @@ from jaxclass.core.chain import steps_of
 from jaxclass.core.checks import require_count
 from jaxclass.core.model import Model, Params, Traits
 from jaxclass.core.params import HasImportances, NamesFeatures, shares
-from jaxclass.core.wording import label
+from jaxclass.core.wording import on_one_line
 from jaxclass.features.columns import Columns, branches_of
 from jaxclass.inputs.columns import in_stored_order, needs_encoding
 from jaxclass.inputs.features import Features
-from jaxclass.inputs.labels import UserColumn, ranks
+from jaxclass.inputs.labels import UserColumn, known_labels
 from jaxclass.models.trees.adaboost import Votes
 from jaxclass.models.trees.ensembles import Ensemble
 from jaxclass.models.trees.nodes import Nodes
@@ -145,12 +145,7 @@ def margins(
     last, votes = steps_of(model, params)[-1]
     if not isinstance(votes, Votes) or np.ndim(votes.count):
         raise ValueError(f"margins are shares of AdaBoost's vote, but the model is a {type(last).__name__}")
-    labels, place = ranks("y", y, len(scores))
-    numbers = {name: number for number, name in enumerate(classes.tolist())}
-    for index, name in enumerate(labels.tolist()):
-        if name not in numbers:
-            raise ValueError(f"y has {label(labels, index)}, which is not a class of the model")
-    true = np.array([numbers[name] for name in labels.tolist()])[place, None] == np.arange(len(classes))
+    true = known_labels(y, len(scores), classes, None)[:, None] == np.arange(len(classes))
     if not votes.count:
         return np.zeros(len(scores))
     scores = scores if present is None else np.where(present, scores, 0)
@@ -158,16 +153,12 @@ def margins(
     return np.clip(lead / np.sum(votes.vote, dtype=float), -1, 1)
 
 
-def _one_line(name: Any) -> str:
-    return str(name) if str(name).isprintable() else repr(str(name))
-
-
 def _set_tests(nodes: Nodes, node: int, name: Any, categories: list[str]) -> list[str]:
     """`categories` begins with those of the rule's column."""
     words = np.asarray(nodes.listed)[node].tolist()
     numbers = [number for number in range(1, 32 * len(words)) if words[number // 32] >> number % 32 & 1]
     listed = "{" + ", ".join(categories[number - 1] for number in numbers) + "}"
-    tests = [f"{_one_line(name)} in {listed}", f"{_one_line(name)} not in {listed}"]
+    tests = [f"{on_one_line(name)} in {listed}", f"{on_one_line(name)} not in {listed}"]
     return tests if nodes.missing_right[node] else tests[::-1]
 
 
@@ -185,7 +176,7 @@ def _tests(nodes: Nodes, node: int, features: list[Any]) -> list[str]:
     used = nodes.coefficient[node] != 0
     columns = nodes.feature[node, used]
     factors = [str(factor) for factor in nodes.coefficient[node, used]]  # Each has all its digits.
-    terms = [_one_line(features[column]) for column in columns]
+    terms = [on_one_line(features[column]) for column in columns]
     if factors != ["1.0"]:
         terms = [f"{factor} * {term}" for factor, term in zip(factors, terms, strict=True)]
     value = " + ".join(terms).replace(" + -", " - ")
@@ -268,7 +259,7 @@ def _verdict(nodes: Nodes, node: int, classes: list[Any]) -> tuple[str, int, flo
         return f"{value:+.3g} ({share})", int(value > 0), abs(value) / (float(np.abs(nodes.value).max()) or 1)
     winner = int(weight.argmax())
     certainty = float(weight[winner] / weight.sum())
-    return f"{_one_line(classes[winner])} (p = {certainty:.2f}, {share})", winner, certainty
+    return f"{on_one_line(classes[winner])} (p = {certainty:.2f}, {share})", winner, certainty
 
 
 def text(shown: list[Branch]) -> str:

@@ -79,10 +79,10 @@ class Encoder:
 
     def _given(self, name: str, value: Any) -> Any:
         alike = self.foreign.setdefault(name, [])
-        place = next(
-            (i for i, each in enumerate(alike) if each is value or (each == value) is True), len(alike)
-        )
-        alike += [value] if place == len(alike) else []
+        same = (place for place, each in enumerate(alike) if each is value or (each == value) is True)
+        place = next(same, len(alike))
+        if place == len(alike):
+            alike.append(value)
         return {"given": [name, place]}
 
     def _array(self, value: Any) -> Any:
@@ -96,17 +96,16 @@ class Encoder:
         place = self._stored.setdefault(
             (lean.ctypes.data, lean.shape, lean.strides, lean.dtype), len(self.arrays)
         )
-        self.arrays += [lean] if place == len(self.arrays) else []
-        where = (
-            "device"
-            if isinstance(value, jax.Array)
-            else "host"
-            if isinstance(value, np.ndarray)
-            else "scalar"
-        )
-        return {"array": place, "shape": array.shape, "as": where} | (
-            {"view": array.dtype.name} if array.dtype.name == "bfloat16" else {}
-        )
+        if place == len(self.arrays):
+            self.arrays.append(lean)
+        node = {"array": place, "shape": array.shape, "as": _home_of(value)}
+        return node | {"view": "bfloat16"} if array.dtype.name == "bfloat16" else node
+
+
+def _home_of(array: jax.Array | np.ndarray | np.generic) -> str:
+    if isinstance(array, jax.Array):
+        return "device"
+    return "host" if isinstance(array, np.ndarray) else "scalar"
 
 
 def decode(node: Any, arrays: list[np.ndarray], foreign: Foreign, version: int = VERSION) -> Any:
@@ -127,7 +126,9 @@ def decode(node: Any, arrays: list[np.ndarray], foreign: Foreign, version: int =
         case {"array": place, "shape": shape, "as": where}:
             array = arrays[place].view(jax.dtypes.bfloat16) if "view" in node else arrays[place]
             array = array if list(array.shape) == shape else np.broadcast_to(array, shape)
-            return jax.device_put(array) if where == "device" else array[()] if where == "scalar" else array
+            if where == "device":
+                return jax.device_put(array)
+            return array[()] if where == "scalar" else array
         case {"objects": items, "shape": shape}:
             return np.fromiter(inner(items), object).reshape(shape)
         case {"key": data}:

@@ -49,6 +49,11 @@ def test_a_class_without_apply_is_refused():
         jc.model(type("Half", (), {"fit": lambda self, data, key: None}))
 
 
+def test_fitting_as_in_scikit_learn_names_the_right_call():
+    with pytest.raises(TypeError, match=r"use jc.fit\(model, X, y\)"):
+        jc.logistic().fit(*blobs())
+
+
 def test_a_chain_fits_each_step_on_the_output_of_the_last():
     X, y = blobs()
     (_, means), info = jc.chain(jc.standardize(), NearestMean()).fit(jc.data(X, y), KEY)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy.special import expit, softmax
 
 import jaxclass as jc
@@ -50,6 +51,17 @@ def test_each_target_has_those_of_its_own_winner():
     h = np.column_stack([held_out_predictions(cv, cv.coefficients()[name], X) for name in targets])
     np.testing.assert_allclose(expit(h), cv.out_of_fold(), atol=1e-4)
     assert cv.table()["nonzero"][2] == np.count_nonzero(cv.coefficients(2)[:-1]) / 3
+    for name, l1 in zip(targets, cv.best["l1"], strict=True):
+        winner = cv.plot_coefficients(label=name, ax=Figure().subplots()).lines[-1]
+        assert winner.get_xdata()[0] == l1
+
+
+@pytest.mark.slow
+def test_each_target_of_a_nested_fold_has_those_of_its_own_winner():
+    targets = pd.DataFrame({"signal": Y, "noise": np.arange(103) % 2})
+    cv = jc.cross_validate(jc.tuned(PATH, 2), X, targets, 3)
+    h = np.column_stack([held_out_predictions(cv, cv.coefficients()[name], X) for name in targets])
+    np.testing.assert_allclose(expit(h), cv.out_of_fold(), atol=1e-4)
 
 
 @pytest.mark.slow

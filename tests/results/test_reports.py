@@ -65,6 +65,21 @@ def test_users_text_stays_text_in_html():
         assert all(text in "".join(seen) and text not in page for text in ["<b>x</b>", *texts])
 
 
+def test_a_line_break_in_a_name_quotes_only_that_name():
+    cv = jc.cross_validate(NearestMean(), FRAME.rename(columns={"d": "two\nlines"}), Y)
+    assert r"Numbers: <i>a</i>, _b, $\c$, 'two\nlines'" in str(cv).splitlines()
+
+
+def test_lanes_and_axes_are_asked_for_one_at_a_time(cv):
+    np.testing.assert_array_equal(cv.params(None, 1)[-1].w, cv.params(cv.best_index, 1)[-1].w)
+    with pytest.raises(TypeError, match="candidate must be one number"):
+        cv.params(np.array([0, 1]), 0)
+    with pytest.raises(ValueError, match="two different settings"):
+        cv.plot_heatmap("l2", "l2")
+    with pytest.raises(ValueError, match="X has no rows"):
+        cv.refit().predict([])
+
+
 def test_rescoring_fits_nothing_and_equals_a_fresh_choice(cv, monkeypatch):
     fresh = jc.cross_validate(cv.grid, FRAME, NAMES[Y], metric="log_loss", rule="one_se")
     monkeypatch.setattr(cv._outcomes, "plan", None)

@@ -84,7 +84,7 @@ def test_importances_match_scikit_learn():
     for call, message in (
         (fitted.tree_text, "20 trees; pick one with member="),
         (lambda: fitted.importances(["a"]), "4 names"),
-        (lambda: fitted.margins(X, y + 1), "y has 2, which is not a class"),
+        (lambda: fitted.margins(X, y + 1), "y has the label 2, but the model's classes are"),
     ):
         with pytest.raises(ValueError, match=message):
             call()

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxclass.core.wording import on_one_line
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -34,7 +36,7 @@ def panels(count: int) -> list["Axes"]:
 def literal(value: Any) -> str:
     """A user's value, with nothing that matplotlib would take for mathematics."""
     text = f"{value:.3g}" if isinstance(value, float) else str(getattr(value, "__name__", value))
-    return text.replace("$", r"\$")
+    return "\n".join(map(on_one_line, text.split("\n"))).replace("$", r"\$")
 
 
 def legend(ax: "Axes", entries: list[tuple[Any, str]]) -> None:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxclass.engine.grid import written
+from jaxclass.engine.grid import Grid, written
 from jaxclass.results.plots.canvas import MOST_IN_LEGEND, axes, cells, legend, literal, panels
+from jaxclass.selection.choice import choose, simplicity, standard_error
+from jaxclass.selection.scoring import Metric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,6 +34,22 @@ class GridScores(NamedTuple):
     training: np.ndarray | None
     best: int
     simplest: int  # Within one standard error of the best.
+
+    @staticmethod
+    def of(
+        grid: Grid, metric: Metric, held_out: np.ndarray, training: np.ndarray | None, repeats: int
+    ) -> "GridScores":
+        """From scores `[candidates, folds]`."""
+        simple = simplicity(grid.models)
+        return GridScores(
+            metric=metric.name,
+            sign=metric.sign,
+            mean=held_out.mean(1),
+            spread=standard_error(held_out, repeats),
+            training=None if training is None else training.mean(1),
+            best=choose(metric.sign * held_out, simple, "best", repeats),
+            simplest=choose(metric.sign * held_out, simple, "one_se", repeats),
+        )
 
     def marks(self) -> dict[str, tuple[int, dict[str, Any]]]:
         style = {"color": "black", "linestyle": "", "markersize": 11, "zorder": 3}
@@ -201,6 +219,8 @@ def heat_map(settings: Settings, found: GridScores, x: str | None, y: str | None
         raise ValueError(f"a heat map needs two settings that vary, but there are only {list(values)}")
     x = x or free.pop()
     y = y or free.pop()
+    if x == y:
+        raise ValueError(f"a heat map needs two different settings, but both are {x!r}")
     for name in x, y:
         _require_axis(name, values)
     rows, columns = (sorted(values[name]) if _is_numeric(values[name]) else values[name] for name in (y, x))
