@@ -252,7 +252,7 @@ def families(models: Sequence[Model], among: Iterable[int] | None = None) -> lis
     groups: dict[Hashable, dict[int, list[np.ndarray]]] = {}
     for index in range(len(models)) if among is None else among:
         model = models[index]
-        leaves = [_numeric(model, key, leaf) for key, leaf in jax.tree.leaves_with_path(model)]
+        leaves = _numeric_leaves(model)
         structure = _with_room(model, [_ANY_COUNT] * len(leaves))
         shapes = tuple(leaf.shape for leaf in leaves)
         groups.setdefault((structure, shapes), {})[index] = leaves
@@ -269,14 +269,16 @@ def _with_room(model: Model, counts: Sequence[ArrayLike]) -> Hashable:
     return jax.tree.structure(jax.tree.unflatten(structure, leaves))
 
 
-def _numeric(model: Model, key: Any, leaf: Any) -> np.ndarray:
-    value = np.asarray(leaf)
-    if value.dtype.kind not in "biuf":
-        raise TypeError(
-            f"{type(model).__name__}{jax.tree_util.keystr(key)} holds {leaf!r}, which is not a number; "
-            "declare the field with `= jc.static(...)`"
-        )
-    return value
+def _numeric_leaves(model: Model) -> list[np.ndarray]:
+    values = list(map(np.asarray, jax.tree.leaves(model)))
+    for place, value in enumerate(values):
+        if value.dtype.kind not in "biuf":
+            key, leaf = jax.tree.leaves_with_path(model)[place]
+            raise TypeError(
+                f"{type(model).__name__}{jax.tree_util.keystr(key)} holds {leaf!r}, which is not a number; "
+                "declare the field with `= jc.static(...)`"
+            )
+    return values
 
 
 def _differ(one: np.ndarray, other: np.ndarray) -> bool:

@@ -92,14 +92,15 @@ def read_task(
     require_same_order(X=X, y=y, weights=weights, groups=groups, folds=folds)
     X, y, weights, groups, folds = map(as_pandas, (X, y, weights, groups, folds))
     placement = _read_placement(devices, shard, models)
-    traits = list(map(Traits.of, models))
+    kinds = _one_of_each_structure(models)
+    traits = list(map(Traits.of, kinds))
     test = None
     if isinstance(folds, Split):
         folds, weights, test = set_aside(folds, y, weights, groups)
 
-    by_columns = _holds(models, Columns)
+    by_columns = _holds(kinds, Columns)
     X = as_frame(X) if by_columns and not is_frame(X) else X
-    table = read_table(X, weights, models)
+    table = read_table(X, weights, kinds)
     n = table.values.shape[0]
     weight = row_weights(weights, n)
     labels = read_y(y, weight, positive)
@@ -112,7 +113,7 @@ def read_task(
         table = with_copies(table, labels.outputs)
     group = None if groups is None else ranks("groups", groups, n)[1]
     factors, balanced = class_factors(class_weight, labels.classes)
-    if class_weight is not None and _holds(models, ClassWeighted):
+    if class_weight is not None and _holds(kinds, ClassWeighted):
         raise ValueError("class_weight is given twice; keep the grid's, or else the call's")
 
     stays_on_disk = isinstance(X, np.memmap) and labels.targets is None
@@ -120,7 +121,7 @@ def read_task(
         features, stored = _encode(table, weight > 0, traits, placement, stays_on_disk)
         by_row = jax.device_put((labels.y, weight, group))
         data = Data(stored, *by_row, n_classes=len(labels.classes), provisional=True)
-        folds, held_out_rows = _read_folds(folds, data, seed, repeats, X, traits)
+        folds, held_out_rows = _read_folds(folds, data, seed, repeats, X, models)
 
     rounded = is_rounded(table.values, features)
     every_digit = any(each.reads_every_digit for each in traits)
@@ -140,8 +141,13 @@ def read_task(
         notes=notes,
     )
     with placement.as_default():
-        task = _with_rewrites(task, models, all(each.precomputed for each in traits))
+        task = _with_rewrites(task, models, kinds)
         return task, resources_beside(task.data.X, placement, max_bytes, max_lanes)
+
+
+def _one_of_each_structure(models: Sequence[Model]) -> list[Model]:
+    """A grid has many candidates, but most differ only in numbers, which do not change how X is read."""
+    return list({jax.tree.structure(model): model for model in models}.values())
 
 
 def _require_limits(seed: int, repeats: int, max_bytes: float | None, max_lanes: int | None) -> None:
@@ -231,11 +237,12 @@ def _on_device(X: Matrix) -> Matrix:
 
 
 def _read_folds(
-    folds: Any, data: Data, seed: int, repeats: int, X: UserRows, traits: list[Traits]
+    folds: Any, data: Data, seed: int, repeats: int, X: UserRows, models: Sequence[Model]
 ) -> tuple[Folds, HeldOut]:
     if data.group is not None:
-        for inner in (inner for each in traits for inner in each.inner_folds if isinstance(inner, Folds)):
-            require_whole_groups(inner, data.group, data.weight)
+        for inner in (inner for model in models for inner in Traits.of(model).inner_folds):
+            if isinstance(inner, Folds):
+                require_whole_groups(inner, data.group, data.weight)
     if folds is ALL_ROWS:
         made = as_folds([np.full(len(data.y), ALWAYS_TRAINS)], [0])
         return made, held_out(data, made)
@@ -247,9 +254,9 @@ def _read_folds(
     return read_given_folds(folds, data, X)
 
 
-def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: bool) -> Task[Features]:
+def _with_rewrites(task: Task[Features], models: Sequence[Model], kinds: Sequence[Model]) -> Task[Features]:
     features = task.features
-    rewrites = _tellings(models, features, task.classes)
+    rewrites = _tellings(kinds, features, task.classes)
     schema = features.schema or ()
     has_indicators = any(column.kind == "category" for column in schema)
     if has_indicators and not features.texts:  # Beside sparse words, trees take indicators one by one.
@@ -260,7 +267,7 @@ def _with_rewrites(task: Task[Features], models: Sequence[Model], precomputed: b
     if not folds_share_X:
         rewrites.append(EncodeInFolds.of(features))
     task = dataclasses.replace(task, rewrites=tuple(rewrites))
-    if not (precomputed and folds_share_X):
+    if not (folds_share_X and all(Traits.of(kind).precomputed for kind in kinds)):
         return task
     stored = Precomputed(models, task.data.X)
     data = task.data.replace(X=stored.features)

@@ -47,12 +47,26 @@ JAXCLASS_VECTORIZED void add_multiple(const Real* __restrict values, size_t coun
   for (size_t index = 0; index < count; ++index) sums[index] += factor * values[index];
 }
 
+constexpr size_t kStreams = 8;  // Rows that are read at once. With prefetching, memory is quickest so.
+
 template <class Real>
-JAXCLASS_VECTORIZED void add_four_multiples(const Real* const* rows, size_t count, const double* factors,
-                                            double* __restrict sums) {
-  const Real *a = rows[0], *b = rows[1], *c = rows[2], *d = rows[3];
-  for (size_t j = 0; j < count; ++j)
-    sums[j] += (factors[0] * a[j] + factors[1] * b[j]) + (factors[2] * c[j] + factors[3] * d[j]);
+JAXCLASS_VECTORIZED void add_multiples(const Real* const* rows, size_t count, const double* factors,
+                                       double* __restrict sums) {
+  constexpr size_t kLine = 16;
+  constexpr size_t kAhead = 16 * kLine;
+  auto add = [&](size_t j) __attribute__((always_inline)) {
+    auto pair = [&](size_t k) __attribute__((always_inline)) {
+      return factors[k] * rows[k][j] + factors[k + 1] * rows[k + 1][j];
+    };
+    sums[j] += (pair(0) + pair(2)) + (pair(4) + pair(6));
+  };
+  size_t first = 0;
+  for (; first + kAhead < count; first += kLine) {
+    for (size_t k = 0; k < kStreams; ++k) __builtin_prefetch(rows[k] + first + kAhead);
+#pragma GCC unroll 1
+    for (size_t j = 0; j < kLine; ++j) add(first + j);
+  }
+  for (size_t j = first; j < count; ++j) add(j);
 }
 
 template <class Real>
@@ -106,11 +120,12 @@ class Columns {
       }
       return;
     }
-    for (size_t first = 0; first < rows.size(); first += 4) {
-      const Real* four[4];  // Past the last row, u is 0.
-      for (size_t k = 0; k < 4; ++k) four[k] = X_.dense_row(rows[std::min(first + k, rows.size() - 1)]);
+    for (size_t first = 0; first < rows.size(); first += kStreams) {
+      const Real* some[kStreams];  // Past the last row, u is 0.
+      for (size_t k = 0; k < kStreams; ++k)
+        some[k] = X_.dense_row(rows[std::min(first + k, rows.size() - 1)]);
       for (size_t output = 0; output < outputs; ++output)
-        add_four_multiples(four, d, u + output * n + first, sums + output * d);
+        add_multiples(some, d, u + output * n + first, sums + output * d);
     }
   }
 
