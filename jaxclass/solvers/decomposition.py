@@ -191,11 +191,8 @@ def _improve(gram: _Gram, problem: Dual, state: _Lanes) -> _Lanes:
     miss = 1 - stretch[..., None] * problem.y * (h + (top + bottom)[:, None] / 2)
     primal = stretch**2 * square / 2 + jnp.sum(problem.cost * jax.nn.relu(miss), -1)
     # Noise adds to the hinge only near its corner. Elsewhere it averages out.
-    blur = (
-        jnp.sum(problem.cost * jax.nn.relu(1 - jnp.abs(miss) / (_NOISE_SPAN * noise[:, None] + 1e-30)), -1)
-        * noise
-        / 2
-    )
+    nearness = jax.nn.relu(1 - jnp.abs(miss) / (_NOISE_SPAN * noise[:, None] + 1e-30))
+    blur = jnp.sum(problem.cost * nearness, -1) * noise / 2
     stretched = primal[1] + blur[1] < primal[0] + blur[0]
     objective, stretch, blur = (jnp.where(stretched, pair[1], pair[0]) for pair in (primal, stretch, blur))
     seen = 1 - (jnp.sum(problem.y * beta, -1) - square / 2) / objective
@@ -260,15 +257,13 @@ def _pairwise(K: Float[Array, "lanes q q"], slope: Array, beta: Array, low: Arra
         enough = jnp.where(count == 0, jnp.maximum(violation / 10, 2 * eps), enough)
         room = (high - beta)[lane, i]
         stock = (beta - low)[lane, j]
-        amount = jnp.where(
-            violation > enough, jnp.minimum((lead / curvature)[lane, j], jnp.minimum(room, stock)), 0
-        )
+        amount = jnp.minimum((lead / curvature)[lane, j], jnp.minimum(room, stock))
+        amount = jnp.where(violation > enough, amount, 0)
         moved = (amount > 0)[:, None]
         raised = jnp.where((amount == room)[:, None], high, beta + amount[:, None])
         lowered = jnp.where((amount == stock)[:, None], low, beta - amount[:, None])
-        beta = jnp.where(
-            moved & (place == i[:, None]), raised, jnp.where(moved & (place == j[:, None]), lowered, beta)
-        )
+        beta = jnp.where(moved & (place == j[:, None]), lowered, beta)
+        beta = jnp.where(moved & (place == i[:, None]), raised, beta)
         slope = slope - amount[:, None] * (K[lane, i] - K[lane, j])
         return _Pairs(beta, slope, enough, moved.any(), count + 1)
 

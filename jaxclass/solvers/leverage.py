@@ -32,33 +32,26 @@ def hessian_at(loss: Loss, X: Float[Array, "n d"], problem: Problem, theta: Arra
     eye = jnp.eye(outputs, dtype=X.dtype)
     slopes = jax.grad(lambda z: jnp.sum(problem.weight * loss.value(z, problem.args)))
     residual, change = jax.linearize(slopes, z)
-    curvature = jax.vmap(lambda unit: change(jnp.broadcast_to(unit[:, None], z.shape)))(eye).transpose(
-        2, 0, 1
-    )
+    by_output = jax.vmap(lambda unit: change(jnp.broadcast_to(unit[:, None], z.shape)))(eye)
+    curvature = by_output.transpose(2, 0, 1)
 
     mass = jnp.abs(jnp.trace(curvature, axis1=1, axis2=2))
     mean = mass @ X / jnp.maximum(mass.sum(), jnp.finfo(X.dtype).tiny)
     A = jnp.where(live, jnp.column_stack([X - mean, jnp.ones(n, X.dtype)]), 0)
     blocks = jax.lax.map(lambda each: (A.T * each) @ A, curvature.reshape(n, -1).T)
-    H = blocks.reshape(outputs, outputs, d + 1, d + 1) + eye[..., None, None] * jnp.diag(
-        jnp.append(jnp.full(d, problem.l2), 0)
-    )
+    blocks = blocks.reshape(outputs, outputs, d + 1, d + 1)
+    of_penalty = jnp.diag(jnp.append(jnp.full(d, problem.l2), 0))
+    H = blocks + eye[..., None, None] * of_penalty
     if outputs > 1:  # A shift of all margins changes nothing, so curvature along it is ours to choose.
-        H += (
-            jnp.trace(blocks.reshape(H.shape))
-            / outputs**2
-            * jnp.outer(problem.free, problem.free)[..., None, None]
-        )
+        shift = jnp.outer(problem.free, problem.free)[..., None, None]
+        H += jnp.trace(blocks) / outputs**2 * shift
     H = H.swapaxes(1, 2).reshape(outputs * (d + 1), -1)
 
     unit = jnp.where(jnp.diag(H) > 0, jax.lax.rsqrt(jnp.diag(H)), 0)
     identity = jnp.eye(len(H), dtype=X.dtype)
-    factor = jnp.linalg.cholesky(
-        jnp.where(identity > 0, 1 + 20 * jnp.finfo(X.dtype).eps, H * unit * unit[:, None])
-    )
-    whitener = (jax.scipy.linalg.solve_triangular(factor, identity, lower=True) * unit).reshape(
-        -1, *theta.shape
-    )
+    correlation = jnp.where(identity > 0, 1 + 20 * jnp.finfo(X.dtype).eps, H * unit * unit[:, None])
+    inverse = jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(correlation), identity, lower=True)
+    whitener = (inverse * unit).reshape(-1, *theta.shape)
 
     def hat(rows: Array) -> Array:
         whitened = jnp.einsum("pod,nd->nop", whitener, A[rows])
@@ -80,6 +73,5 @@ def left_out_margins(loss: Loss, X: Float[Array, "n d"], problem: Problem, theta
     pull = jnp.tensordot(whitener, problem.l2 * theta.at[:, -1].set(0))
     eased = problem.weight * margins(X, jnp.tensordot(pull, whitener, 1), problem)
     push = hat @ residual.T[..., None] + eased.T[..., None]
-    return (
-        margins(X, theta, problem) + jnp.linalg.solve(jnp.eye(len(theta)) - hat @ curvature, push)[..., 0].T
-    )
+    change = jnp.linalg.solve(jnp.eye(len(theta)) - hat @ curvature, push)
+    return margins(X, theta, problem) + change[..., 0].T

@@ -6,7 +6,7 @@ multipliers, which give a lower bound on the optimum. A lane stops when it is cl
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,24 +41,38 @@ def uncertified(theta: Array, multipliers: Array) -> Certified:
     return Certified(theta, multipliers, unknown, unknown, jnp.zeros((), jnp.int32), no, no)
 
 
+class _Corner(NamedTuple):
+    """The `args` of a `_Rounded` loss."""
+
+    y: Float[Array, " n"]
+    old: Float[Array, " n"]  # The multipliers.
+    width: Float[Array, ""]
+    tail: Float[Array, ""]  # How far past a multiplier's bounds its row keeps some curvature.
+
+
 @dataclasses.dataclass(frozen=True)
 class _Rounded:
     cap: float
 
-    def unclipped(self, z: Array, args: Any) -> Array:
-        y, old, width, _ = args
-        return old + (1 - y * z[0]) / width
+    def unclipped(self, z: Array, args: _Corner) -> Array:
+        return args.old + (1 - args.y * z[0]) / args.width
 
-    def value(self, z: Array, args: Any) -> Array:
-        y, old, width, _ = args
+    def value(self, z: Array, args: _Corner) -> Array:
         new = jax.lax.stop_gradient(jnp.clip(self.unclipped(z, args), 0, self.cap))
-        return new * (1 - y * z[0]) - width / 2 * new * (new - 2 * old)
+        return new * (1 - args.y * z[0]) - args.width / 2 * new * (new - 2 * args.old)
 
-    def curvature(self, z: Array, args: Any) -> Array:
+    def curvature(self, z: Array, args: _Corner) -> Array:
         """With tails, for the rows that are about to enter the corner."""
         wanted = self.unclipped(z, args)
-        outside = jnp.abs(wanted - jnp.clip(wanted, 0, self.cap)) / args[3]
-        return (jnp.where(outside > 0, 0.3 / (1 + outside) ** 3, 1) / args[2])[None]
+        outside = jnp.abs(wanted - jnp.clip(wanted, 0, self.cap)) / args.tail
+        return (jnp.where(outside > 0, 0.3 / (1 + outside) ** 3, 1) / args.width)[None]
+
+
+class _Rounds(NamedTuple):
+    result: Certified
+    width: Float[Array, " lanes"]
+    shortfall: Float[Array, " lanes"]  # Of the margins, by how far the last round moved the multipliers.
+    active: Bool[Array, " lanes"]
 
 
 def minimize_hinge(hard: bool, X: Matrix, problem: Problem, start: Certified) -> Certified:
@@ -74,9 +88,10 @@ def minimize_hinge(hard: bool, X: Matrix, problem: Problem, start: Certified) ->
         mass = problem.weight * multipliers
         return jnp.sum(mass * multipliers, -1) / jnp.maximum(mass.sum(-1), 1e-30) + 1e-30
 
-    def one_round(state: tuple[Certified, Array, Array, Array]) -> tuple[Certified, Array, Array, Array]:
+    def one_round(state: _Rounds) -> _Rounds:
         before, width, shortfall, active = state
-        args = y, before.multipliers, width, jnp.maximum(typical(before.multipliers), _NARROWEST / width)
+        tail = jnp.maximum(typical(before.multipliers), _NARROWEST / width)
+        args = _Corner(y, before.multipliers, width, tail)
         accuracy = jnp.clip(before.gap, problem.tolerance, 1) / 20
         rounded = lanes._replace(problem=problem._replace(args=args, tolerance=accuracy**2))
         z = lanes.margins(before.theta)
@@ -98,7 +113,7 @@ def minimize_hinge(hard: bool, X: Matrix, problem: Problem, start: Certified) ->
             narrower = jnp.maximum(width / jnp.where(width > 2, 8, 2), _NARROWEST / typical(multipliers))
             width = jnp.where(end.steps < allowed, jnp.minimum(narrower, width), width)
         spent = (after.iterations >= problem.max_iterations) | ~jnp.isfinite(end.point.value)
-        return after, width, moved, active & ~(after.converged | after.inseparable | spent)
+        return _Rounds(after, width, moved, active & ~(after.converged | after.inseparable | spent))
 
     theta = jnp.nan_to_num(start.theta * lanes.scale) * problem.free[..., None]
     start = start._replace(theta=theta, multipliers=jnp.clip(jnp.nan_to_num(start.multipliers), 0, loss.cap))
@@ -106,8 +121,8 @@ def minimize_hinge(hard: bool, X: Matrix, problem: Problem, start: Certified) ->
     spread = jnp.sum(variance * lanes.scale[..., :-1] ** 2, (1, 2)) * jnp.sum(problem.weight**2, -1)
     width = jnp.maximum(1e-2 * spread / problem.l2, 1)
     width = jnp.minimum(width, 0.3 / typical(start.multipliers))
-    state = start, width, jnp.zeros_like(width), problem.free[:, 0]
-    result = jax.lax.while_loop(lambda state: state[-1].any(), one_round, state)[0]
+    first = _Rounds(start, width, shortfall=jnp.zeros_like(width), active=problem.free[:, 0])
+    result = jax.lax.while_loop(lambda state: state.active.any(), one_round, first).result
     if hard:
         # The hyperplane is stretched until the nearest rows are exactly on the margin.
         nearest = _nearest(lanes, lanes.margins(result.theta))

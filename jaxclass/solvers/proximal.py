@@ -222,27 +222,27 @@ def _accelerate(
         close = taken & _is_close(metric, new, state.stiffness * jnp.sqrt(size), value, tolerance)
         steps = state.steps + state.running
         return _Motion(
-            jnp.where(each(taken), new, state.theta),
-            jnp.where(each(taken), z, state.z),
-            jnp.where(each(taken), new - state.theta, state.last_step),
-            jnp.where(each(taken), z - state.z, state.last_shift),
-            jnp.where(taken, jnp.where(uphill, 0, state.age + 1), state.age * jnp.isfinite(risk)),
-            jnp.clip(state.stiffness * jnp.where(taken, 0.93, 1 + state.running), 1e-6, 1e30),
-            steps,
-            state.running & ~close & (steps < allowed),
+            theta=jnp.where(each(taken), new, state.theta),
+            z=jnp.where(each(taken), z, state.z),
+            last_step=jnp.where(each(taken), new - state.theta, state.last_step),
+            last_shift=jnp.where(each(taken), z - state.z, state.last_shift),
+            age=jnp.where(taken, jnp.where(uphill, 0, state.age + 1), state.age * jnp.isfinite(risk)),
+            stiffness=jnp.clip(state.stiffness * jnp.where(taken, 0.93, 1 + state.running), 1e-6, 1e30),
+            steps=steps,
+            running=state.running & ~close & (steps < allowed),
         )
 
     z = lanes.margins(theta)
     centred = metric.shifted(theta, 1)
     start = _Motion(
-        centred,
-        z,
-        jnp.zeros_like(centred),
-        jnp.zeros_like(z),
-        jnp.zeros_like(stiffness),
-        stiffness,
-        jnp.zeros_like(allowed),
-        allowed > 0,
+        theta=centred,
+        z=z,
+        last_step=jnp.zeros_like(centred),
+        last_shift=jnp.zeros_like(z),
+        age=jnp.zeros_like(stiffness),
+        stiffness=stiffness,
+        steps=jnp.zeros_like(allowed),
+        running=allowed > 0,
     )
     end = jax.lax.while_loop(lambda state: unless_interrupted(state.running.any(), lanes.X), iterate, start)
     return jnp.where(each(allowed > 0), metric.shifted(end.theta, -1), theta), end.stiffness, end.steps
