@@ -81,7 +81,7 @@ class Table {
     in_double_ = sizes.real_bytes == 8;
   }
 
-  // One that `build_table` has filled.
+  // One that `Binning` has filled.
   static Table in(Array<const uint8_t> buffer) {
     size_t bytes = buffer.shape[0] * buffer.shape[1];
     require(bytes >= sizeof(Header), "the table is too small");
