@@ -192,7 +192,7 @@ class Features:
         if self.schema is not None and (is_text(X) or (hasattr(X, "iloc") and not is_frame(X))):
             kind = "Series" if hasattr(X, "iloc") else "flat list or array"
             raise ValueError(f"X must be a DataFrame, but is a {kind}; for one row, write X.iloc[[0]]")
-        if (is_frame(X) or isinstance(X, list | tuple)) and not len(X):
+        if (is_frame(X) or type(X) in (list, tuple)) and not len(X):
             raise ValueError("X has no rows")
         if (self.words is not None) != is_text(X):
             wanted = (
