@@ -199,10 +199,10 @@ def columns(maps: Mapping[Any, Model | str | None], rest: Model | str | None = N
         rest: The same for all other columns together, after their defaults.
 
     >>> import pandas, jaxclass as jc
-    >>> X = pandas.DataFrame({"review": ["good, not bad", "bad, not good"] * 5, "price": range(10)})
+    >>> X = pandas.DataFrame({"review": ["very good", "good? not very"] * 5, "price": range(10)})
     >>> maps = jc.columns({"review": jc.tfidf(ngrams=2)}, rest=jc.standardize())
     >>> jc.fit(jc.chain(maps, jc.logistic()), X, [1, 0] * 5).coefficients().idxmax()
-    'review: good not'
+    'review: very good'
     """
     if not isinstance(maps, Mapping):
         raise TypeError(f'columns() needs a dict, such as {{"body": jc.tfidf()}}, but got {maps!r:.60}')
