@@ -100,12 +100,13 @@ class Kernel:
             with jax.default_matmul_precision("highest"):
                 return call_traced(self.function, A, B, **dict(self.fixed), **settings)
 
-        function = with_settings
         if self.is_built_in:
-            return function(A, B)
-        if not _is_of_matrices(function, A.shape[1], A.dtype):
-            function = jax.vmap(jax.vmap(function, (None, 0)), (0, None))
-        result = function(A, as_array(B))
+            return with_settings(A, B)
+        if _is_of_matrices(with_settings, A.shape[1], A.dtype):
+            result = with_settings(A, as_array(B))
+        else:
+            for_all_pairs = jax.vmap(jax.vmap(with_settings, (None, 0)), (0, None))
+            result = for_all_pairs(A, as_array(B))
         if jnp.shape(result) != (len(A), len(B)):
             raise ValueError("a kernel must give one number for two rows, or [n, m] for [n, d] and [m, d]")
         return result.astype(A.dtype)
@@ -117,12 +118,7 @@ def _is_of_matrices(function: Callable[[Any, Any], Array], d: int, dtype: Any) -
     def shape_for(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
         try:
             return jax.eval_shape(function, *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)).shape
-        except (
-            TypeError,
-            ValueError,
-            IndexError,
-            AssertionError,
-        ):
+        except (TypeError, ValueError, IndexError, AssertionError):
             return None  # Its own errors come up in the real call.
 
     return shape_for((d + 1, d), (d + 2, d)) == (d + 1, d + 2) and shape_for((d,), (d,)) != ()

@@ -59,9 +59,8 @@ class FittedLanes:
         """Each candidate's mean count of coefficients that are not 0, or NaN outside these families."""
         counts = np.full(len(self.grid), np.nan)
         for candidate, params, _, _ in self.outcomes.with_params(families):
-            counts[candidate] = _mean_nonzero(
-                self._model(candidate), self._own(candidate, params), self._folds
-            )
+            own = self._own(candidate, params)
+            counts[candidate] = _mean_nonzero(self._model(candidate), own, self._folds)
         return counts
 
     @property
