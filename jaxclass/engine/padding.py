@@ -55,9 +55,8 @@ class Padding:
         if entries > _MOST_COPIED:
             return Padding()
         has_columns = traits.padded_columns and X.ndim == 2
-        inner_fits = math.prod(len(each) if isinstance(each, Folds) else each for each in traits.inner_folds)
-        outputs = math.prod(data.y.shape[1:]) * (data.n_classes - 1)
-        work = entries * fits * inner_fits * outputs * (1 if has_columns else _BEYOND_LINEAR)
+        outputs = fits * fits_within_one(traits, data) * (data.n_classes - 1)
+        work = entries * outputs * (1 if has_columns else _BEYOND_LINEAR)
         if work > _LIGHT_WORK:
             return Padding(_FINE.above(len(X)))
         if not has_columns:
@@ -112,6 +111,11 @@ class Padding:
         # From the padded rows, so that its rungs are theirs.
         share = math.ceil(self.rows / folds)
         return share if rows <= share <= 1.5 * rows else _MEDIUM.above(rows)
+
+
+def fits_within_one(traits: Traits, data: Data) -> int:
+    """One for each inner fold and each column of labels."""
+    return traits.inner_fits * math.prod(data.y.shape[1:])
 
 
 def rows_of(X: Matrix, rows: np.ndarray) -> Matrix:

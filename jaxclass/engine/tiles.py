@@ -17,7 +17,7 @@ from jaxclass.core.rows import Streamed
 from jaxclass.core.views import is_sparse
 from jaxclass.engine.cache import Program, Request
 from jaxclass.engine.grid import Family
-from jaxclass.engine.padding import Padding
+from jaxclass.engine.padding import Padding, fits_within_one
 from jaxclass.engine.programs import (
     Shape,
     anchor_tile,
@@ -126,7 +126,8 @@ class TilePrograms:
     def _fit_request(self, data: Data, folds: Folds, start: Params) -> Request:
         own = self._family.stacked(self._blank.candidates), *self._fit_inputs(self._blank, start)
         request = self._placement.request(fit_tile, (data, folds), *own, **self._static)
-        return request.suited_to(self._model, _count_of_fits(self._task, self._family))
+        fits = _count_of_fits(self._task, self._family) * fits_within_one(Traits.of(self._model), data)
+        return request.suited_to(self._model, fits)
 
     def _compile_anchor(self) -> Params:
         """The shapes of a start from the fit to all rows, if every fold's fit is close to that."""

@@ -13,7 +13,6 @@ from jaxtyping import Array, Float, Int
 
 from jaxclass.core.data import Data, Matrix, backend, weigh_classes
 from jaxclass.core.fitting import class_scores, fit_checked, map_labels, sparing_vmap
-from jaxclass.core.folds import Folds
 from jaxclass.core.model import (
     Info,
     Model,
@@ -194,8 +193,7 @@ def sweep(
 
 def _together(task: Task, family: Family, total: int) -> int:
     """Enough labelings to make small problems worth a call, and large ones' products wide."""
-    inner = Traits.of(family.model(family.first)).inner_folds
-    inner_fits = math.prod(len(folds) if isinstance(folds, Folds) else folds for folds in inner)
+    inner_fits = Traits.of(family.model(family.first)).inner_fits
     lanes = min(len(task.folds), MAX_FOLDS) * inner_fits * (task.data.n_classes - 1)
     room = _TILE_ENTRIES if backend() == "cpu" else _ACCELERATOR_ENTRIES
     most = max(room // (lanes * len(task.data.y)), _LEAST_LANES // lanes, 1)
