@@ -37,8 +37,8 @@ from jaxclass.functional import (
     predictions,
 )
 from jaxclass.functional.penalties import Penalty
+from jaxclass.inputs.pure import data
 from jaxclass.inputs.splits import Split, split, time_folds
-from jaxclass.inputs.task import data
 from jaxclass.models.kernel.svm import kernel_svm
 from jaxclass.models.linear.any_loss import linear
 from jaxclass.models.linear.feature_penalties import feature_penalties

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas
 
-from jaxclass.core.wording import listed
+from jaxclass.core.checks import listed
 from jaxclass.inputs.arrays import require_distinct
 from jaxclass.inputs.columns import composed
 

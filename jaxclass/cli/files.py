@@ -8,8 +8,7 @@ import pandas
 
 from jaxclass.cli import labels, spellings, stray_rows
 from jaxclass.cli.cells import Cells, column, folded, is_unnamed, read_cells
-from jaxclass.core.checks import warn
-from jaxclass.core.wording import listed
+from jaxclass.core.checks import listed, warn
 from jaxclass.datasets.readers import read_libsvm
 from jaxclass.inputs.columns import Column, as_numbers, composed, describe, encode
 from jaxclass.inputs.features import Features

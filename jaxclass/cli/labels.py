@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas
 
-from jaxclass.core.wording import listed
+from jaxclass.core.checks import listed
 from jaxclass.inputs.columns import as_numbers, composed
 from jaxclass.inputs.labels import read_labels, spelled_alike
 

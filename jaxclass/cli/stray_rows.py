@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas
 
-from jaxclass.core.wording import listed
+from jaxclass.core.checks import listed
 from jaxclass.inputs.columns import as_numbers
 
 _SAMPLE = 1000  # Rows enough to show what a column holds.

@@ -1,9 +1,9 @@
-"""What is refused, and how the user is warned. Traced values pass unchecked."""
+"""What is refused, how the user is warned, and how messages name things. Traced values pass unchecked."""
 
 import numbers
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -34,6 +34,15 @@ def is_concrete(tree: Any) -> bool:
     except jax.errors.TracerArrayConversionError:
         return False
     return True
+
+
+def is_traced(value: Any) -> bool:
+    """Whether an argument, or one of a tuple, holds a tracer. A list may be long, and is not searched."""
+    if isinstance(value, list):
+        return False
+    if isinstance(value, tuple):
+        return any(map(is_traced, value))
+    return not is_concrete([leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.Array)])
 
 
 def require_count(name: str, value: Any, least: int) -> None:
@@ -92,3 +101,19 @@ def sides(name: str, value: Any) -> tuple[int, int]:
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, but is {value!r}")
+
+
+def label(classes: np.ndarray, number: Any) -> str:
+    """A class as the user wrote it."""
+    return repr(classes[[number]].tolist()[0])
+
+
+def on_one_line(name: object) -> str:
+    """As it is, or in quotes if it holds a line break or the like."""
+    return str(name) if str(name).isprintable() else repr(str(name))
+
+
+def listed(items: Iterable[str]) -> str:
+    """The first ten, and a count of the rest."""
+    items = list(items)
+    return ", ".join(items[:10]) + (f", and {len(items) - 10} more" if len(items) > 10 else "")

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxclass.core.checks import listed
 from jaxclass.core.model import Model, is_model, leaf_roles, require_model
-from jaxclass.core.wording import listed
 from jaxclass.models.wrappers.class_weighted import class_weighted
 
 MAX_CANDIDATES = 100_000

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxclass.core.checks import listed
 from jaxclass.core.joined import Joined, numbers_of
 from jaxclass.core.model import Model
-from jaxclass.core.wording import listed
 from jaxclass.inputs.arrays import Table, require_distinct
 from jaxclass.inputs.columns import Column, Schema, encode, in_stored_order, texts_of
 from jaxclass.inputs.labels import UserColumn, spelled_alike

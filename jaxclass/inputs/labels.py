@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from jaxclass.core.checks import label
 from jaxclass.core.data import count_of_outputs, float_dtype
-from jaxclass.core.wording import label
 from jaxclass.inputs.arrays import as_pandas, is_scipy
 from jaxclass.inputs.columns import composed
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxclass.core.checks import listed
 from jaxclass.core.model import Model
-from jaxclass.core.wording import listed
 from jaxclass.features.columns import Columns, first_step, first_to_see_X, kind_read_by
 from jaxclass.features.tfidf import WORDS, Tfidf
 from jaxclass.inputs.columns import Column, as_categories, describe, holds_texts, holds_times

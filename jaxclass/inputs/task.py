@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
-from jaxclass.core.checks import is_concrete, require_count, require_seed, warn
+from jaxclass.core.checks import is_traced, require_count, require_seed
 from jaxclass.core.data import Data, Matrix, cast, float_dtype
 from jaxclass.core.folds import ALWAYS_TRAINS, Folds, as_folds, is_count, kfold, with_time_of
 from jaxclass.core.joined import Joined
@@ -29,17 +28,13 @@ from jaxclass.inputs.folds import read_given_folds, require_whole_groups, set_as
 from jaxclass.inputs.frames import (
     about_columns,
     frame_table,
-    numeric_table,
     require_no_label_column,
     with_copies,
 )
 from jaxclass.inputs.labels import (
     UserColumn,
     class_factors,
-    class_numbers,
-    label_matrix,
     ranks,
-    read_labels,
     read_y,
     require_same_order,
     row_weights,
@@ -57,11 +52,6 @@ from jaxclass.inputs.rewrites import (
 from jaxclass.inputs.splits import Split
 from jaxclass.models.linear.per_feature import ByName
 from jaxclass.models.wrappers.class_weighted import ClassWeighted
-
-_DIGITS_LOST = (
-    "float32 cannot hold the digits in which some values of X differ, and the pure layer keeps to JAX's "
-    "precision. Enable jax_enable_x64, or use jc.fit or jc.cross_validate, which use float64 if need be."
-)
 
 ALL_ROWS = object()  # As `folds`, for a single fit.
 
@@ -84,7 +74,7 @@ def read_task(
     shard: str = "lanes",
 ) -> tuple[Task[Features], Resources]:
     """The arguments are those of `cross_validate`."""
-    if _is_traced((X, y, weights, groups)):
+    if is_traced((X, y, weights, groups)):
         raise TypeError(
             "this runs on the host, not under jit, vmap or grad; use model.fit or jc.cv_loss there"
         )
@@ -177,14 +167,6 @@ def read_table(X: UserRows, weights: UserColumn, models: Sequence[Model] = ()) -
     return frame_table(X, row_weights(weights, len(X)) > 0, models)
 
 
-def _read_pure_table(X: UserRows, weights: UserColumn) -> Table:
-    if not is_frame(X) or 0 in X.shape:
-        return as_table(X)
-    table, remarks = numeric_table(X, row_weights(weights, len(X)) > 0)
-    warn(remarks)
-    return table
-
-
 def _encode(
     table: Table, live: np.ndarray, traits: list[Traits], placement: Placement, on_disk: bool
 ) -> tuple[Features, Matrix]:
@@ -199,7 +181,7 @@ def _encode(
     if streamed:
         return features, Streamed(values)
     # Divided rows stay on the host for now, as no one device need have room for them all.
-    return features, values if placement.parts > 1 else _on_device(values)
+    return features, values if placement.parts > 1 else on_device(values)
 
 
 def _require_room(values: Any, itemsize: int, placement: Placement) -> None:
@@ -226,7 +208,7 @@ def _sparse_bytes(matrix: Any, itemsize: int) -> int:
     return 2 * (4 + itemsize) * matrix.nnz + 32 * matrix.shape[1]
 
 
-def _on_device(X: Matrix) -> Matrix:
+def on_device(X: Matrix) -> Matrix:
     """A CPU may share memory with the user's array, whatever `may_alias` says, so that gets a copy."""
     placed = jax.device_put(X)
     if not isinstance(X, np.ndarray):
@@ -305,58 +287,6 @@ def told(models: list[Model], features: Features, classes: np.ndarray) -> list[M
     for rewrite in _tellings(models, features, classes):
         models = list(map(rewrite.model, models))
     return models
-
-
-def data(
-    X: UserRows,
-    y: UserColumn,
-    weights: UserColumn = None,
-    groups: UserColumn = None,
-    *,
-    n_classes: int | None = None,
-) -> Data:
-    """Check X, y, weights and groups, and put them on the device as Data, for the pure layer.
-
-    Labels become their ranks in sorted order, and a 0/1 matrix stays as it is. With `n_classes`, they must
-    be class numbers already; that also allows a traced y. Traced arguments cannot be checked. NaN in a dense
-    X is kept, for trees; other models then report a failed fit.
-
-    >>> data([[0.5], [1.5], [2.5]], ["dog", "cat", "dog"]).y.tolist()
-    [1, 0, 1]
-    """
-    require_same_order(X=X, y=y, weights=weights, groups=groups)
-    X, y, weights, groups = map(as_pandas, (X, y, weights, groups))
-    table = None if _is_traced(X) else _read_pure_table(X, None if _is_traced(weights) else weights)
-    n = len(X) if table is None else table.values.shape[0]
-    if _is_traced(y) and n_classes is None:
-        raise ValueError("traced labels cannot be counted; pass n_classes=, with y as class numbers")
-    matrix = None if _is_traced(y) else label_matrix(y, n)
-    if matrix:
-        y, _ = matrix
-        n_classes = 2
-    elif n_classes is None:
-        classes, y = read_labels(y, n)
-        n_classes = len(classes)
-    else:
-        require_count("n_classes", n_classes, 2)
-        y = y.astype(jnp.int32) if _is_traced(y) else class_numbers(y, n, n_classes)
-    weight: Any = weights if _is_traced(weights) else row_weights(weights, n)
-    if table is not None:
-        live = np.ones(n, bool) if _is_traced(weight) else weight > 0
-        features = learn_features(table, live, missing=True)
-        X = features.encode(table.values)
-        if is_rounded(table.values, features) and loses_digits(table.values, features, live):
-            warn([_DIGITS_LOST])
-    group: Any = groups if groups is None or _is_traced(groups) else ranks("groups", groups, n)[1]
-    return jax.device_put(Data(_on_device(X), y, weight, group, n_classes))
-
-
-def _is_traced(value: Any) -> bool:
-    if isinstance(value, list):
-        return False
-    if isinstance(value, tuple):
-        return any(map(_is_traced, value))
-    return not is_concrete([leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.Array)])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -554,7 +554,8 @@ class CrossValidation:
 
         By default `x` is the setting of most numbers, such as the epochs or rounds. Each combination of the
         others has a curve. If no number varies in all candidates, it ranks the best ones. A random search
-        gets a scatter plot for each setting; the first Axes is returned.
+        gets a scatter plot for each setting; the first Axes is returned. With a matrix of labels, scores
+        and choices are those of all targets together, even with `per_target`.
         """
         names = [candidate.name for candidate in self.grid.candidates]
         return grids.scores(self.grid.settings, names, self._to_plot(metric, training), x, ax)

@@ -4,8 +4,8 @@ import collections
 from typing import Any
 
 from jaxclass.core.chain import steps_of
+from jaxclass.core.checks import listed, on_one_line
 from jaxclass.core.model import Model
-from jaxclass.core.wording import listed, on_one_line
 from jaxclass.features.columns import Columns, first_to_see_X, kind_read_by
 from jaxclass.inputs.columns import Schema
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxclass.core.checks import listed
 from jaxclass.core.data import Matrix, holds_float64, narrowed_scores
 from jaxclass.core.joined import Joined
 from jaxclass.core.model import Params
@@ -16,7 +17,6 @@ from jaxclass.core.packing import pack, unpack
 from jaxclass.core.rows import Streamed
 from jaxclass.core.sparse import Sparse
 from jaxclass.core.views import Affine
-from jaxclass.core.wording import listed
 from jaxclass.engine.levels import at_one_level
 from jaxclass.engine.padding import block_of_rows
 from jaxclass.engine.task import Task

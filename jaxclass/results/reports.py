@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxclass.core.checks import label, listed, on_one_line
 from jaxclass.core.model import Info, Model
-from jaxclass.core.wording import label, listed
 from jaxclass.engine.grid import Candidate, Grid, written
 from jaxclass.engine.task import Task
 from jaxclass.inputs.features import Features
@@ -227,7 +227,7 @@ class Summary(NamedTuple):
 def _cell(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else f"{value:.4g}"
-    return str(value) if str(value).isprintable() else repr(str(value))
+    return on_one_line(value)
 
 
 def of_results(

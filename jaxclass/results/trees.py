@@ -8,10 +8,9 @@ import jax
 import numpy as np
 
 from jaxclass.core.chain import steps_of
-from jaxclass.core.checks import require_count
+from jaxclass.core.checks import on_one_line, require_count
 from jaxclass.core.model import Model, Params, Traits
 from jaxclass.core.params import HasImportances, NamesFeatures, shares
-from jaxclass.core.wording import on_one_line
 from jaxclass.features.columns import Columns, branches_of
 from jaxclass.inputs.columns import in_stored_order, needs_encoding
 from jaxclass.inputs.features import Features

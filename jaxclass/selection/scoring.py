@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxclass.core.checks import label
 from jaxclass.core.data import Data
 from jaxclass.core.fitting import FoldFit
 from jaxclass.core.folds import Folds
 from jaxclass.core.model import Info, Model, Params
 from jaxclass.core.user_code import watch
-from jaxclass.core.wording import label
 from jaxclass.engine.cache import HostProgram
 from jaxclass.engine.grid import families
 from jaxclass.engine.padding import table_shape

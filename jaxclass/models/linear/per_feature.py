@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxclass.core.checks import is_concrete
-from jaxclass.core.wording import listed
+from jaxclass.core.checks import is_concrete, listed
 
 Places = tuple[int, ...]  # The positions of the features that a name stands for.
 PerFeature: TypeAlias = (

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxclass.core.wording import on_one_line
+from jaxclass.core.checks import on_one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
