@@ -382,3 +382,20 @@ def test_the_command_compiles_nothing_the_second_time(tmp_path):
     for arguments in ([], ["t.csv", "--target", "y", "--save", "m"], ["t.csv", "--load", "m"]):
         python(script, *arguments, cwd=tmp_path)
         assert python(script, *arguments, cwd=tmp_path).split()[-1] == "0"
+
+
+@pytest.mark.parametrize("permutations, is_vectorized", [(19, False), (99, True)])
+def test_labelings_and_inner_folds_count_as_fits_that_are_worth_a_slower_compiler(
+    permutations, is_vectorized, monkeypatch
+):
+    class Requested(Exception):
+        pass
+
+    def stop(request):
+        raise Requested(request.function.__name__, request.vectorized)
+
+    monkeypatch.setattr(cache.Request, "compile", stop)
+    nested = jc.tuned(jc.grid(jc.logistic, l2=[1.0, 0.1]))
+    with pytest.raises(Requested) as requested:
+        jc.permutation_test(nested, *blobs(), permutations)
+    assert requested.value.args == ("fit_tile", is_vectorized)
