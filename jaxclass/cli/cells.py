@@ -18,7 +18,7 @@ from jaxclass.inputs.columns import composed
 
 # None is pandas' own guess. It can take a letter or a space for the separator, or a comma within a name, so
 # a separator counts only if it gives the columns that are wanted.
-_SEPARATORS = (",", None, ";", "\t", "|")
+_SEPARATORS = (",", ";", "\t", "|", None)
 _MOST_TITLE_LINES = 20
 _HINT = "check --sep, --skip-rows, --no-header and --encoding"
 _QUOTE_HINT = "if quotation marks are plain characters in this file, pass --no-quotes"

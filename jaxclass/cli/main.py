@@ -131,7 +131,7 @@ def _parser() -> _Parser:
     add("--decimal", type=_character, metavar="MARK", help="default: a point, unless the file shows a comma")
     add("--thousands", metavar="MARK", help='the mark between thousands; "" for none')
     add("--date-format", **several, metavar="FORMAT", help="such as %%d/%%m/%%Y")
-    add("--encoding", default="utf-8", help="default: utf-8")
+    add("--encoding", default="utf-8-sig", help="default: utf-8")
     add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
     add("--no-header", action="store_true", help="the first line is a row; columns are V1, V2... or 1, 2...")
     add("--no-quotes", action="store_true", help="quotation marks are plain characters")

@@ -101,6 +101,16 @@ def test_a_file_of_one_column_has_no_separator(name):
     np.testing.assert_array_equal(predicting(learned, f"{name}\n1.5\n\nNA\n3\n")[0], [[1.5], [np.nan], [3]])
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|", ":"])
+def test_a_byte_order_mark_is_no_part_of_the_first_cell(separator):
+    content = "\ufeff" + CLEAN.replace(",", separator)
+    assert list(training(content).X) == ["id", "mass", "place"]
+    if separator != ":":
+        assert list(training(content, "--encoding", "utf-8").X) == ["id", "mass", "place"]
+        bare = "\ufeff" + "yes,1\nno,2\nyes,3\n".replace(",", separator)
+        assert training(bare, "--no-header", "--target", "1").y.tolist() == ["yes", "no", "yes"]
+
+
 def test_compressed_files_and_pipes():
     with gzip.open("rows.gz", "wt", encoding="utf-8") as file:
         file.write(SEMICOLONS)
