@@ -45,8 +45,8 @@ class Pca:
         else:
 
             def scatter(rows: Array, share: Array) -> Array:
-                rows = (rows - mean) * X.scale * jnp.sqrt(share)[:, None]
-                return multiply(rows.T, rows)
+                rows = (rows - mean) * X.scale
+                return multiply(rows.T * share, rows)
 
             variances, directions = _leading(sum_over_blocks(X.base, share, scatter, 2048), self.k)
             info = Info()

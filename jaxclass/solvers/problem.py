@@ -178,9 +178,15 @@ def project(theta: Float[Array, "*lanes outputs d+1"], free: Bool[Array, "*lanes
     return theta - mask * theta.sum(-2, keepdims=True) / jnp.maximum(mask.sum(-2, keepdims=True), 1)
 
 
-def objective(loss: Loss, X: Array | Compressed, problem: Problem, theta: Array) -> Float[Array, ""]:
-    """J of one lane with an elastic net and no tilt, written plainly for automatic differentiation."""
-    z = margins(X, theta * per_coefficient(problem.scale, 1), problem)
+def objective(
+    loss: Loss, X: Array | Compressed, problem: Problem, theta: Array, rows: Bool[Array, " n"] | None = None
+) -> Float[Array, ""]:
+    """J of one lane with an elastic net and no tilt, written plainly for automatic differentiation.
+
+    Only `rows` get their margins: by default, those of positive weight.
+    """
+    in_use = problem if rows is None else problem._replace(weight=rows)
+    z = margins(X, theta * per_coefficient(problem.scale, 1), in_use)
     w = theta[:, :-1]
     weighted = w if problem.factors is None else problem.factors * w
     lasso = 0 if problem.l1 is None else problem.l1 * penalties.l1(weighted)

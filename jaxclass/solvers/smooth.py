@@ -127,7 +127,9 @@ def _optimum_jvp(loss: ModelLoss, primals: Any, tangents: Any) -> Any:
     theta, value = _optimum(loss, *primals)
     moving = 1 if problem.l1 is None else (theta[0, :-1] != 0)  # Zeros stay zeros under a small change.
     J = jax.value_and_grad(functools.partial(objective, loss), argnums=2)
-    _, (value_change, gradient_change) = jax.jvp(lambda *inputs: J(*inputs, theta), primals[:2], tangents[:2])
+    rows = _rows_with_a_derivative(loss, X, problem, theta)
+    _, changes = jax.jvp(lambda *inputs: J(*inputs, theta, rows), primals[:2], tangents[:2])
+    value_change, gradient_change = changes
 
     def hessian_times(direction: Array) -> Array:
         return jax.jvp(lambda at: J(X, problem, at)[1], (theta,), (direction,))[1]
@@ -149,6 +151,15 @@ def _optimum_jvp(loss: ModelLoss, primals: Any, tangents: Any) -> Any:
 
     change = jax.lax.custom_linear_solve(hessian_times, -gradient_change, inverse_times, symmetric=True)
     return (theta, value), (change, value_change)
+
+
+def _rows_with_a_derivative(loss: ModelLoss, X: Array, problem: Problem, theta: Array) -> Array:
+    """A row of weight 0 moves the optimum as its weight rises. It is left out only if it would overflow."""
+    everyone = problem._replace(weight=jnp.ones_like(problem.weight))
+    z = margins(X, theta * per_coefficient(problem.scale, 1), everyone)
+    largest = jnp.sqrt(jnp.finfo(z.dtype).max)
+    is_tame = (jnp.abs(z).max(0) < largest) & (jnp.abs(loss.value(z, problem.args)) < largest)
+    return (problem.weight > 0) | is_tame
 
 
 @dataclasses.dataclass(frozen=True)

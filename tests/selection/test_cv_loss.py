@@ -57,3 +57,42 @@ def test_a_failed_fit_gives_nan_and_says_so():
 def test_folds_of_other_data_are_refused():
     with pytest.raises(ValueError, match=r"50 rows.*103"):
         jc.cv_loss(jc.logistic(), jc.data(*blobs()), jc.kfold(jc.data(*blobs(50))))
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize(
+    ("maps", "classes"),
+    [((), 2), ((jc.standardize(),), 3), ((jc.pca(2),), 2)],
+    ids=["bare", "softmax", "pca"],
+)
+@pytest.mark.slow
+def test_the_derivative_in_a_weight_of_0_is_the_one_sided_one(maps, classes):
+    data = jc.data(*blobs(classes=classes))
+    model = jc.chain(*maps, jc.logistic(0.1, tolerance=1e-18))
+
+    def loss(weight):
+        params, _ = model.fit(data.replace(weight=weight), jax.random.key(0))
+        return jc.metrics.log_loss(model.apply(params, data.X), data.y)
+
+    both = jax.jit(jax.value_and_grad(loss))
+    weight = data.weight.at[:4].set(0)
+    value, slopes = both(weight)
+    differences = [(both(weight.at[row].set(1e-4))[0] - value) / 1e-4 for row in range(4)]
+    np.testing.assert_allclose(slopes[:4], differences, rtol=1e-2)
+
+
+@pytest.mark.slow
+def test_a_row_of_weight_0_whose_loss_overflows_spoils_no_derivative():
+    X, y = blobs()
+    X[:2] = [[1e4], [-1e4]]
+    y[:2] = 1
+    weight = np.arange(len(y)) >= 2
+
+    def slope(data):
+        def size(l2):
+            params, _ = jc.linear(lambda h, y: jnp.exp(-y * h), l2).fit(data, jax.random.key(0))
+            return jnp.sum(params.w**2)
+
+        return float(jax.grad(size)(0.1))
+
+    assert slope(jc.data(X, y, weight)) == pytest.approx(slope(jc.data(X[2:], y[2:])), rel=1e-2)

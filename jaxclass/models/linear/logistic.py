@@ -77,7 +77,7 @@ def log_loss_on(data: Data) -> tuple[ModelLoss, Any]:
         return LogLoss(), signs(data)
     present = data.class_totals() > 0
     # A row of weight 0 may have a label that no other row has; its loss must still be finite.
-    y = jnp.where(data.weight > 0, data.y, jnp.argmax(present))
+    y = jnp.where(present[data.y], data.y, jnp.argmax(present))
     return SoftmaxLoss(), (y, present)
 
 
