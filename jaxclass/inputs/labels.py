@@ -4,7 +4,7 @@ import collections
 import itertools
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,9 @@ _FEW_CLASSES = 20  # So many numbers are always classes.
 _ROWS_OF_A_CLASS = 10  # And so are those with this many rows on average.
 _LEAST_ROWS_OF_A_CLASS = 2.5  # With fewer on average, a third of them or more have one row.
 _SHARE_SEEN_ONCE = 1 / 8  # Of the distinct values. Classes of five rows on average have 3% of one row.
+_MADE_FOR = "_row_index"
 
+T = TypeVar("T")
 
 UserColumn: TypeAlias = Any  # The user's value for each row: a list, an array or a pandas Series.
 
@@ -98,14 +100,35 @@ def _strays(matrix: np.ndarray) -> np.ndarray:
 
 
 def require_same_order(**arguments: Any) -> None:
-    """Refuse pandas objects that have one index in different orders, as rows are paired by position."""
-    indexes = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
-    for (first, wanted), (name, index) in itertools.combinations(indexes, 2):
-        if not index.equals(wanted) and collections.Counter(index) == collections.Counter(wanted):
-            raise ValueError(
-                f"{first} and {name} have the same index in different orders. To pair their rows by index, "
-                f"pass {name}.loc[{first}.index]; to pair them by position, pass {name}.to_numpy()"
-            )
+    """Refuse pandas objects that have one index in different orders, as rows are paired by position.
+
+    Folds count as having the index of the column that they were made from.
+    """
+    indexes = {name: _index_of(value) for name, value in arguments.items()}
+    indexes = {name: index for name, index in indexes.items() if index is not None}
+    for (first, wanted), (name, index) in itertools.combinations(indexes.items(), 2):
+        if index.equals(wanted) or collections.Counter(index) != collections.Counter(wanted):
+            continue
+        problem = f"{first} and {name} have the same index in different orders"
+        if not hasattr(arguments[name], "iloc"):
+            raise ValueError(f"{problem}. Make the {name} from rows that are in the order of {first}")
+        raise ValueError(
+            f"{problem}. To pair their rows by index, "
+            f"pass {name}.loc[{first}.index]; to pair them by position, pass {name}.to_numpy()"
+        )
+
+
+def _index_of(value: Any) -> Any:
+    """The pandas index of its rows, or None."""
+    if hasattr(value, "get_indexer"):  # It is an index itself, as of times.
+        return value
+    return value.index if hasattr(value, "iloc") else getattr(value, _MADE_FOR, None)
+
+
+def with_index_of(folds: T, *columns: UserColumn) -> T:
+    """`folds`, which now know the index of these columns. It is no field, so JAX and files never see it."""
+    vars(folds)[_MADE_FOR] = next((index for index in map(_index_of, columns) if index is not None), None)
+    return folds
 
 
 def spelled_alike(texts: Iterable[str]) -> list[str]:

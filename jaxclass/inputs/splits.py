@@ -8,16 +8,25 @@ from jaxclass.core.checks import require_count, require_seed
 from jaxclass.core.data import Timeline
 from jaxclass.core.folds import Folds, forward_ids, row_classes
 from jaxclass.core.group_balance import class_counts
-from jaxclass.inputs.labels import UserColumn, count_rows, label_matrix, ranks, require_same_order
+from jaxclass.inputs.labels import (
+    UserColumn,
+    count_rows,
+    label_matrix,
+    ranks,
+    require_same_order,
+    with_index_of,
+)
 from jaxclass.inputs.times import time_ranks
 
 
-class Split(NamedTuple):
-    """Row numbers. As `folds=`, the first part trains, the second chooses and the third is kept out."""
-
+class _Parts(NamedTuple):
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
+
+
+class Split(_Parts):  # A subclass, so that it has room for an index.
+    """Row numbers. As `folds=`, the first part trains, the second chooses and the third is kept out."""
 
 
 def split(
@@ -54,7 +63,7 @@ def split(
             raise ValueError(
                 f"{units} leave none for the {name} share of {share}; use larger shares or folds"
             )
-    return made
+    return with_index_of(made, y, groups)
 
 
 def places(y: np.ndarray, group: np.ndarray | None, live: np.ndarray, seed: int) -> np.ndarray:
@@ -110,4 +119,5 @@ def time_folds(times: Any, count: int = 5, *, gap: int = 0) -> Folds:
     if not length or start <= gap:
         raise ValueError(f"{distinct} distinct times are too few for {count} folds with a gap of {gap}")
     layers: Any = np.arange(count, dtype=np.int32)
-    return Folds(forward_ids(np, rank, rank, start, length, count, gap), layers, Timeline(rank, int(gap)))
+    ids = forward_ids(np, rank, rank, start, length, count, gap)
+    return with_index_of(Folds(ids, layers, Timeline(rank, int(gap))), times)

@@ -79,10 +79,11 @@ def read_task(
             "this runs on the host, not under jit, vmap or grad; use model.fit or jc.cv_loss there"
         )
     _require_limits(seed, repeats, max_bytes, max_lanes)
-    require_same_order(X=X, y=y, weights=weights, groups=groups, folds=folds)
+    kinds = _one_of_each_structure(models)
+    for each in folds, *given_inner_folds(kinds):
+        require_same_order(X=X, y=y, weights=weights, groups=groups, folds=each)
     X, y, weights, groups, folds = map(as_pandas, (X, y, weights, groups, folds))
     placement = _read_placement(devices, shard, models)
-    kinds = _one_of_each_structure(models)
     traits = list(map(Traits.of, kinds))
     test = None
     if isinstance(folds, Split):
@@ -222,9 +223,8 @@ def _read_folds(
     folds: Any, data: Data, seed: int, repeats: int, X: UserRows, models: Sequence[Model]
 ) -> tuple[Folds, HeldOut]:
     if data.group is not None:
-        for inner in (inner for model in models for inner in Traits.of(model).inner_folds):
-            if isinstance(inner, Folds):
-                require_whole_groups(inner, data.group, data.weight)
+        for inner in given_inner_folds(models):
+            require_whole_groups(inner, data.group, data.weight)
     if folds is ALL_ROWS:
         made = as_folds([np.full(len(data.y), ALWAYS_TRAINS)], [0])
         return made, held_out(data, made)
@@ -234,6 +234,10 @@ def _read_folds(
     if repeats > 1:
         raise ValueError("repeats= reshuffles, so it needs folds= to be a count")
     return read_given_folds(folds, data, X)
+
+
+def given_inner_folds(models: Sequence[Model]) -> list[Folds]:
+    return [inner for model in models for inner in Traits.of(model).inner_folds if isinstance(inner, Folds)]
 
 
 def _with_rewrites(task: Task[Features], models: Sequence[Model], kinds: Sequence[Model]) -> Task[Features]:

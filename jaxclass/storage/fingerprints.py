@@ -16,7 +16,7 @@ from jaxclass.core.data import Data, backend
 from jaxclass.core.fitting import class_scores, fit_checked
 from jaxclass.core.folds import Folds
 from jaxclass.core.joined import Joined
-from jaxclass.core.model import Model, Traits
+from jaxclass.core.model import Model
 from jaxclass.core.rows import Streamed
 from jaxclass.core.user_code import digest_with_constants
 from jaxclass.engine.grid import Grid, families
@@ -24,7 +24,7 @@ from jaxclass.engine.resources import Placement, Resources
 from jaxclass.engine.task import Task
 from jaxclass.inputs.arrays import UserRows, is_scipy
 from jaxclass.inputs.features import Features
-from jaxclass.inputs.task import read_table, told
+from jaxclass.inputs.task import given_inner_folds, read_table, told
 from jaxclass.models.wrappers.each_target import lift
 from jaxclass.selection.choice import Simplicity
 from jaxclass.selection.scoring import METRICS, Criterion
@@ -183,8 +183,7 @@ def _digest(*items: Any) -> str:
 
 
 def _times_digest(data: Data, models: Sequence[Model]) -> str:
-    inner = [folds for model in models for folds in Traits.of(model).inner_folds if isinstance(folds, Folds)]
-    times = [data.time, *(folds.time for folds in inner)]
+    times = [data.time, *(folds.time for folds in given_inner_folds(models))]
     return _digest(*(part for time in times if time is not None for part in (time.rank, time.gap)))
 
 

@@ -41,6 +41,31 @@ def test_every_call_checks_the_order(call):
         call(pd.Series(Y)[::-1])
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda frame: jc.time_folds(frame.index.to_series(), 3),
+        lambda frame: jc.time_folds(frame.index, 3),
+        lambda frame: jc.split(frame["a"] > 0),
+        lambda frame: jc.split(Y, groups=frame["a"].round(1)),
+    ],
+)
+def test_folds_know_the_order_of_the_rows_that_they_were_made_from(make):
+    folds = make(FRAME)
+    with pytest.raises(ValueError, match="Make the folds from rows that are in the order of X"):
+        jc.cross_validate(Threshold(), FRAME[::-1], Y[::-1], folds)
+    by_position = jc.cross_validate(Threshold(), X, Y, folds).scores["error"]
+    np.testing.assert_array_equal(
+        jc.cross_validate(Threshold(), FRAME, Y, folds).scores["error"], by_position
+    )
+
+
+def test_so_do_inner_folds():
+    nested = jc.tuned(jc.grid(Threshold, cut=[0.0, 1.0]), jc.time_folds(FRAME["a"], 3))
+    with pytest.raises(ValueError, match="the same index in different orders"):
+        jc.fit(nested, FRAME[::-1], Y[::-1])
+
+
 def test_another_index_altogether_is_paired_by_position():
     assert jc.data(FRAME, pd.Series(Y, range(500, 603))).y.tolist() == Y.tolist()
 
