@@ -161,14 +161,19 @@ def rejections(kind: str, repeats: int = 1000) -> float:
             y = (groups % 2 == 1) & (random.random(60) > 0.1)
         if kind == "five targets":
             y = random.random((60, 5)) < np.linspace(0.3, 0.5, 5)
-        return {"rejects": np.min(jc.permutation_test(model, X, y, 99, seed=seed, groups=groups).p) <= 0.05}
+        weights = None
+        if kind == "weights by label":
+            weights = np.where(y, 1, 3) * random.lognormal(0, 0.5, 60)
+        test = jc.permutation_test(model, X, y, 99, seed=seed, groups=groups, weights=weights)
+        return {"rejects": np.min(test.p) <= 0.05}
 
     return _means(trial, repeats)["rejects"]
 
 
 def permutations() -> dict[str, float]:
     kinds = "stratified", "nested", "groups", "nearly pure groups", "mixed groups", "five targets"
-    return {kind: rejections(kind) for kind in kinds}
+    weighted = {"weights by label": rejections("weights by label", 300)}
+    return {kind: rejections(kind) for kind in kinds} | weighted
 
 
 def conformal(repeats: int = 200) -> dict[str, float]:

@@ -153,10 +153,13 @@ def sweep(
     The criterion's metric gives a value for each column of y.
     """
     pooled = criterion.pools(task.held_out)
+    reweighs = has_unequal_weights(task.data)
 
     def plan(numbers: np.ndarray, size: int) -> Tiles:
         y = labelings[np.pad(numbers, (0, size - len(numbers)), mode="edge")].T.astype(np.int32)
-        part = task.replace(data=task.data.replace(y=jax.device_put(y)), passes=math.ceil(len(wanted) / size))
+        weight = _weights_under(task.data, labelings, numbers[0]) if reweighs else task.data.weight
+        data = task.data.replace(y=jax.device_put(y), weight=jax.device_put(weight))
+        part = task.replace(data=data, passes=math.ceil(len(wanted) / size))
         return plan_family(
             part,
             dataclasses.replace(resources, strict=resources.strict or size > 1),
@@ -178,7 +181,7 @@ def sweep(
         values, info = jax.tree.map(lambda *each: np.stack(each), *results.values())
         return Swept(np.array(list(results)), numbers, values, info)
 
-    size = _together(task, family, len(wanted))
+    size = 1 if reweighs else _together(task, family, len(wanted))  # The labelings of a call share weights.
     while True:
         try:
             workers = plan(wanted[:size], size).side_by_side()
@@ -189,6 +192,33 @@ def sweep(
             size = max(size // 4, 1)
     parts = (wanted[first : first + size] for first in range(0, len(wanted), size))
     return in_threads((functools.partial(run, numbers) for numbers in parts), workers)
+
+
+def has_unequal_weights(data: Data) -> bool:
+    weight = np.asarray(data.weight)
+    return bool(np.ptp(weight[weight > 0]))
+
+
+def _weights_under(data: Data, labelings: np.ndarray, number: int) -> Float[np.ndarray, " n"]:
+    """Weights by which each class of this labeling has the mean weight that it has under the true labels.
+
+    If weights that go with the labels stayed behind, the true labeling would stand out whatever X was.
+    """
+    weight = np.asarray(data.weight)
+    live = weight > 0
+    targets = math.prod(data.y.shape[1:])
+    true = labelings[number % targets, live]
+    shuffled = labelings[number, live]
+
+    def means(y: np.ndarray, values: np.ndarray) -> np.ndarray:
+        counts = np.bincount(y, minlength=data.n_classes)
+        return np.bincount(y, values, data.n_classes) / np.maximum(counts, 1)
+
+    wanted = means(true, weight[live])
+    own_part = weight[live] / wanted[true]
+    result = np.zeros_like(weight)
+    result[live] = own_part * wanted[shuffled] / means(shuffled, own_part)[shuffled]
+    return result
 
 
 def _together(task: Task, family: Family, total: int) -> int:

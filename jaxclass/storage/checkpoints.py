@@ -17,7 +17,6 @@ import jax
 import numpy as np
 
 from jaxclass.core.checks import warn
-from jaxclass.core.folds import Folds
 from jaxclass.engine.grid import Grid
 from jaxclass.engine.programs import join, take
 from jaxclass.engine.resources import Placement, Resources
@@ -26,7 +25,7 @@ from jaxclass.engine.task import Task
 from jaxclass.engine.tiles import Tile
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.features import Features
-from jaxclass.selection.labelings import Swept
+from jaxclass.selection.labelings import Swept, has_unequal_weights
 from jaxclass.storage import archive, format_1
 from jaxclass.storage.encoding import Encoder, decode
 from jaxclass.storage.fingerprints import Fingerprint, fingerprint_if_needed
@@ -112,13 +111,15 @@ class LabelingsCheckpoint:
         folder: str | os.PathLike[str],
         job: Fingerprint,
         placement: Placement,
-        folds: Folds,
+        task: Task,
         labelings: np.ndarray,
     ) -> None:
         self._folder = _Folder(folder, "labelings", job, placement)
         # More permutations may call for other folds, on which no earlier result holds.
-        of_folds = zlib.crc32(np.asarray(folds.ids).tobytes())
-        self._checksums = np.array([zlib.crc32(each.tobytes(), of_folds) for each in labelings])
+        of_task = zlib.crc32(np.asarray(task.folds.ids).tobytes())
+        if has_unequal_weights(task.data):  # Nor does one of format 1, where weights ignored the shuffle.
+            of_task = zlib.crc32(b"reweighed", of_task)
+        self._checksums = np.array([zlib.crc32(each.tobytes(), of_task) for each in labelings])
 
     def read(self) -> Iterator[Swept]:
         for _, index, arrays, doubted in self._folder.contents(with_arrays=True):

@@ -26,7 +26,7 @@ from jaxclass.selection.labelings import ForLabelings, Swept, sweep
 from jaxclass.selection.scoring import Criterion, for_each_column, for_each_target, read_criterion
 from jaxclass.storage.checkpoints import LabelingsCheckpoint
 from jaxclass.storage.fingerprints import fingerprint_if_needed
-from jaxclass.studies.shuffles import Shuffler
+from jaxclass.studies.shuffles import Shuffler, require_targets_move_alike
 
 _MOST_FITS = 10**8
 _MOST_LABELS = 2**31
@@ -91,7 +91,8 @@ def permutation_test(
     """Cross-validate, and choose the best candidate, again for each of many shuffles of the labels.
 
     Labels move within each fold, which keeps stratified folds so. They move between groups if nearly all
-    rows of each group agree, and otherwise within groups. Pass `tuned(grid)` for a nested score.
+    rows of each group agree, and otherwise within groups. Each class keeps its mean weight.
+    Pass `tuned(grid)` for a nested score.
     The other arguments are as in `cross_validate`. A `checkpoint` also serves more permutations.
 
     >>> import jaxclass as jc
@@ -120,13 +121,14 @@ def permutation_test(
     criterion = read_criterion(task, metric, pooled=pooled)
     _require_feasible(task, len(grid), permutations)
     fingerprint = fingerprint_if_needed(checkpoint, X, grid, task, resources, criterion)
+    require_targets_move_alike(task.data, task.folds, task.targets)
     task, shuffler = _with_shuffler(task, is_count(folds), permutations)
     labelings = _labelings(task, shuffler, permutations)
     columns = labelings.reshape(-1, len(task.data.y))
 
     store = None
     if checkpoint is not None and fingerprint is not None:
-        store = LabelingsCheckpoint(checkpoint, fingerprint, resources.placement, task.folds, columns)
+        store = LabelingsCheckpoint(checkpoint, fingerprint, resources.placement, task, columns)
     tally = _Tally(len(grid), len(task.folds), len(columns), criterion.metric.sign)
     _sweep_all(grid, task, resources, criterion, columns, tally, store, progress)
 
@@ -161,11 +163,6 @@ def _require_feasible(task: Task, candidates: int, permutations: int) -> None:
             f"a permutation test may have {_MOST_FITS:,} fits and {_MOST_LABELS:,} shuffled labels, but "
             f"this has {fits:,} and {permutations * y.size:,}; use fewer permutations"
         )
-    weight = np.asarray(task.data.weight)
-    pairs = np.unique(np.c_[weight, y][weight > 0], axis=0)
-    distinct_labels = len(np.unique(pairs[:, 1:], axis=0))
-    if np.ptp(pairs[:, 0]) and len(pairs) == distinct_labels < np.count_nonzero(weight) / 2:
-        raise ValueError("the weights follow the labels, but would not move with them; use class_weight=")
 
 
 def _with_shuffler(task: Task[Features], dealt: bool, permutations: int) -> tuple[Task[Features], Shuffler]:

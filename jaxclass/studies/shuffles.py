@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxclass.core.checks import listed
 from jaxclass.core.data import Data
 from jaxclass.core.folds import UNUSED, Folds
 
@@ -23,11 +24,12 @@ class Shuffler:
     def __init__(self, data: Data, folds: Folds, blind: bool = False) -> None:
         y = np.asarray(data.y)
         ids = np.asarray(folds.ids)
-        rows = np.flatnonzero((np.asarray(data.weight) > 0) & (ids != UNUSED).any(0))
+        rows = _rows_in_use(data, folds)
         label = _numbered(y[rows])
         block = _numbered(ids.T[rows])
         group = np.zeros_like(rows) if data.group is None else _numbered(np.asarray(data.group)[rows])
-        self.by_group = data.group is not None and _labels_follow_groups(label, group)
+        columns = np.atleast_2d(y[rows].T)
+        self.by_group = data.group is not None and all(_labels_follow_groups(each, group) for each in columns)
         unit = group if self.by_group else np.arange(len(rows))
         if blind or block.max() == unit.max():
             block = np.zeros_like(block)
@@ -69,6 +71,28 @@ class Shuffler:
         shuffled = np.lexsort((random.random(len(self._unit)), self._unit))
         turn = shuffled - self._first[self._unit]
         return (turn + random.random(len(self._size))[self._unit]) / self._size[self._unit]
+
+
+def require_targets_move_alike(data: Data, folds: Folds, targets: np.ndarray | None) -> None:
+    """A row's labels move together, and no one shuffle suits both a group's labels and a row's own."""
+    if targets is None or data.group is None:
+        return
+    rows = _rows_in_use(data, folds)
+    group = _numbered(np.asarray(data.group)[rows])
+    y = np.asarray(data.y)[rows]
+    varying = np.flatnonzero(np.ptp(y, 0))
+    follows = np.array([_labels_follow_groups(y[:, target], group) for target in varying], bool)
+    if follows.any() and not follows.all():
+        of_groups = listed(map(repr, targets[varying[follows]].tolist()))
+        of_rows = listed(map(repr, targets[varying[~follows]].tolist()))
+        raise ValueError(
+            f"some targets go with the groups ({of_groups}) and others vary within them ({of_rows}), so they "
+            "need different shuffles; test the two kinds separately"
+        )
+
+
+def _rows_in_use(data: Data, folds: Folds) -> np.ndarray:
+    return np.flatnonzero((np.asarray(data.weight) > 0) & (np.asarray(folds.ids) != UNUSED).any(0))
 
 
 def _labels_follow_groups(label: np.ndarray, group: np.ndarray) -> bool:

@@ -1,10 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxclass as jc
 from benchmarks import honesty
 from jaxclass.studies.shuffles import Shuffler
-from tests.support import NearestMean, Spy, blobs, grouped, newton, scaled_logistic
+from tests.support import NearestMean, Spy, Threshold, blobs, grouped, newton, scaled_logistic
 
 
 @pytest.mark.slow
@@ -77,7 +78,6 @@ def test_many_targets_are_corrected_together():
     ("options", "cause"),
     [
         ({"permutations": 10**9}, "use fewer permutations"),
-        ({"weights": 1.0 + blobs()[1]}, "use class_weight"),
         ({"folds": blobs()[1]}, "no label can move"),
     ],
 )
@@ -134,3 +134,41 @@ def test_each_candidates_p_is_corrected_for_all_of_them():
     test = jc.permutation_test(grid, X, y, 39, metric="log_loss")
     assert np.flatnonzero(test.candidate_p <= 0.05).tolist() == [3]
     assert test.scores[3] == test.score
+
+
+def test_weights_that_go_with_the_labels_follow_the_shuffle():
+    X, y = blobs()
+    ids = np.arange(len(y)) % 3
+    result = jc.permutation_test(Threshold(), X, y, 9, ids, weights=1 + 2 * y)
+    shuffler = Shuffler(jc.data(X, y), jc.Folds(ids[None], np.zeros(3, int)))
+    random = np.random.default_rng(0)
+
+    def error(y):
+        wrong = (X[:, 0] > 0) != y
+        return np.mean([np.average(wrong[ids == k], weights=1 + 2 * y[ids == k]) for k in range(3)])
+
+    expected = [error(y), *(error(y[shuffler.draw(random)]) for _ in range(9))]
+    np.testing.assert_allclose([result.score, *result.null], expected, 1e-5)
+
+
+def test_each_target_keeps_its_own_classes_weights():
+    X, y = blobs()
+    Y = np.column_stack([X[:, 1] > 0, y])
+    weights = np.where(y, 3.0, 1.0) * np.random.default_rng(0).lognormal(0, 0.3, len(y))
+    weights[:5] = 0
+    always_one = Threshold(cut=-100.0)
+    result = jc.permutation_test(always_one, X, Y, 9, weights=weights, pooled=True)
+    shares = np.average(1 - Y, 0, weights)
+    np.testing.assert_allclose([result.score, *result.null], np.tile(shares, (10, 1)), 1e-5)
+
+
+@pytest.mark.slow
+def test_a_true_null_is_seldom_rejected_when_weights_depend_on_the_label():
+    assert honesty.rejections("weights by label", repeats=20) <= 0.15
+
+
+def test_a_groups_target_beside_a_rows_is_refused_by_name():
+    X, y, groups = grouped(20, 6)
+    Y = pd.DataFrame({"diagnosis": y, "relapse": np.arange(120) % 2, "never": 0})
+    with pytest.raises(ValueError, match=r"groups \('diagnosis'\).*within them \('relapse'\)"):
+        jc.permutation_test(NearestMean(), X, Y, groups=groups)
