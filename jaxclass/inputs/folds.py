@@ -12,7 +12,7 @@ from jaxclass.core.folds import ALWAYS_TRAINS, UNUSED, Folds, as_folds
 from jaxclass.engine.task import HeldOut, TestRows, held_out
 from jaxclass.inputs.arrays import UserRows
 from jaxclass.inputs.labels import UserColumn, count_rows, ranks, row_weights
-from jaxclass.inputs.splits import Split
+from jaxclass.inputs.splits import Split, require_made_for
 from jaxclass.inputs.times import timeline_of
 
 
@@ -36,6 +36,7 @@ def set_aside(
 ) -> tuple[Folds, np.ndarray, TestRows]:
     """The one fold of a Split, and weights under which its test rows do not exist."""
     n = count_rows(y)
+    require_made_for(split, n)
     parts = [np.asarray(part) for part in split]
     if not all(part.ndim == 1 and _are_rows(part, n) for part in parts):
         raise ValueError(f"a Split must be three lists of row numbers, from 0 to {n - 1}")
@@ -72,6 +73,10 @@ def _given(folds: Any, data: Data, X: UserRows) -> Folds:
     if hasattr(folds, "split"):
         groups = {} if data.group is None else {"groups": np.asarray(data.group)}
         return _from_splits(folds.split(X, np.asarray(data.y), **groups), len(data.y))
+    if isinstance(folds, list | tuple) and len(folds) != len(data.y) and np.ndim(folds[0]):
+        raise ValueError(
+            "folds lists sets of rows; pass [(train, held_out), ...] or jc.Split(train, validation, test)"
+        )
     distinct, ids = ranks("folds", folds, len(data.y))
     if len(distinct) < 2:
         raise ValueError("folds gives every row the same id; at least two folds are needed")

@@ -25,8 +25,15 @@ class _Parts(NamedTuple):
     test: np.ndarray
 
 
-class Split(_Parts):  # A subclass, so that it has room for an index.
+class Split(_Parts):  # A subclass, so that it has room for what it was made from.
     """Row numbers. As `folds=`, the first part trains, the second chooses and the third is kept out."""
+
+    _rows: int | None = None  # One that is written by hand may leave rows out.
+
+
+def require_made_for(split: Split, n: int) -> None:
+    if split._rows not in (None, n):
+        raise ValueError(f"the Split is for {split._rows} rows, but there are {n}; make it from these rows")
 
 
 def split(
@@ -63,6 +70,7 @@ def split(
             raise ValueError(
                 f"{units} leave none for the {name} share of {share}; use larger shares or folds"
             )
+    made._rows = n
     return with_index_of(made, y, groups)
 
 

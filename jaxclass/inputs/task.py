@@ -38,6 +38,7 @@ from jaxclass.inputs.labels import (
     read_y,
     require_same_order,
     row_weights,
+    with_index_of,
 )
 from jaxclass.inputs.requests import terms_for_texts
 from jaxclass.inputs.rewrites import (
@@ -82,6 +83,7 @@ def read_task(
     kinds = _one_of_each_structure(models)
     for each in folds, *given_inner_folds(kinds):
         require_same_order(X=X, y=y, weights=weights, groups=groups, folds=each)
+    as_given = X, y
     X, y, weights, groups, folds = map(as_pandas, (X, y, weights, groups, folds))
     placement = _read_placement(devices, shard, models)
     traits = list(map(Traits.of, kinds))
@@ -118,7 +120,7 @@ def read_task(
     every_digit = any(each.reads_every_digit for each in traits)
     task = Task(
         data=with_time_of(folds, data),
-        folds=folds,
+        folds=with_index_of(folds, *as_given),
         held_out=held_out_rows,
         seed=seed,
         classes=labels.classes,

@@ -47,6 +47,7 @@ def test_every_call_checks_the_order(call):
         lambda frame: jc.time_folds(frame.index.to_series(), 3),
         lambda frame: jc.time_folds(frame.index, 3),
         lambda frame: jc.split(frame["a"] > 0),
+        lambda frame: jc.cross_validate(Threshold(), frame, Y, groups=np.arange(103) // 4).folds,
         lambda frame: jc.split(Y, groups=frame["a"].round(1)),
     ],
 )
@@ -60,7 +61,14 @@ def test_folds_know_the_order_of_the_rows_that_they_were_made_from(make):
     )
 
 
-def test_so_do_inner_folds():
+def test_a_split_of_other_rows_or_in_pieces_is_refused():
+    with pytest.raises(ValueError, match="the Split is for 101 rows, but there are 103"):
+        jc.cross_validate(Threshold(), X, Y, jc.split(Y[2:]))
+    with pytest.raises(ValueError, match=r"jc\.Split\(train, validation, test\)"):
+        jc.cross_validate(Threshold(), X, Y, tuple(jc.split(Y)))
+
+
+def test_the_order_of_inner_folds_is_checked_too():
     nested = jc.tuned(jc.grid(Threshold, cut=[0.0, 1.0]), jc.time_folds(FRAME["a"], 3))
     with pytest.raises(ValueError, match="the same index in different orders"):
         jc.fit(nested, FRAME[::-1], Y[::-1])
