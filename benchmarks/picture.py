@@ -23,7 +23,7 @@ def speed_ups(results: dict[str, Any]) -> Figure:
     ax.set(xscale="log", xlabel="times as fast as the fastest tuned peer; left of 1, the peer wins")
     ax.set_yticks(range(len(names)), names)
     ax.xaxis.set_major_formatter("{x:g}")
-    ax.legend(loc="upper left")
+    ax.legend(loc="upper left", fontsize="small", handlelength=1)
     return figure
 
 
