@@ -87,9 +87,8 @@ def _improved(J: Objective, A: np.ndarray, theta: np.ndarray, rounding: float) -
     unit = 1 / np.maximum(np.linalg.norm(factor, axis=0), 1e-100)
     inverse = unit[:, None] * np.linalg.pinv(factor * unit, rcond=1e-14)
     step = -(inverse @ (inverse.T @ gradient.ravel())).reshape(theta.shape)
-    if (
-        theta.shape[1] > 1
-    ):  # A shift of all intercepts changes no softmax, but would take the margins' digits.
+    # A shift of all intercepts changes no softmax, but would take the margins' digits.
+    if theta.shape[1] > 1:
         step[-1] -= step[-1].mean()
     along = A @ step
     best, lowest = 0.0, J.at(h, theta[:-1], rounding)

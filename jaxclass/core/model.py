@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 import inspect
-import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast, dataclass_transform
 
@@ -168,11 +167,6 @@ class Traits:
     with_categories: Callable[[tuple[int, ...]], Model] | None = None
     cross_fitted: Callable[[Params, Data, Array], Matrix] | None = None
     digest: Callable[[], str | None] | None = None
-
-    @property
-    def inner_fits(self) -> int:
-        """How many fits of each inner candidate one fit holds."""
-        return math.prod(len(folds) if isinstance(folds, Folds) else folds for folds in self.inner_folds)
 
     def tiles_for(self, data: Data) -> Tiling | None:
         if self.tiling is None:

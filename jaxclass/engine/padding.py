@@ -113,9 +113,14 @@ class Padding:
         return share if rows <= share <= 1.5 * rows else _MEDIUM.above(rows)
 
 
+def inner_fits(traits: Traits) -> int:
+    """How many fits of each inner candidate one fit holds."""
+    return math.prod(len(folds) if isinstance(folds, Folds) else folds for folds in traits.inner_folds)
+
+
 def fits_within_one(traits: Traits, data: Data) -> int:
     """One for each inner fold and each column of labels."""
-    return traits.inner_fits * math.prod(data.y.shape[1:])
+    return inner_fits(traits) * math.prod(data.y.shape[1:])
 
 
 def rows_of(X: Matrix, rows: np.ndarray) -> Matrix:

@@ -127,7 +127,8 @@ def _index_of(value: Any) -> Any:
 
 def with_index_of(folds: T, *columns: UserColumn) -> T:
     """`folds`, which now know the index of these columns. It is no field, so JAX and files never see it."""
-    vars(folds)[_MADE_FOR] = next((index for index in map(_index_of, columns) if index is not None), None)
+    indexes = [index for index in map(_index_of, columns) if index is not None]
+    vars(folds)[_MADE_FOR] = indexes[0] if indexes else None
     return folds
 
 

@@ -27,6 +27,7 @@ from jaxclass.core.model import (
 from jaxclass.core.views import as_array, as_view, is_sparse, multiply
 from jaxclass.engine.grid import Family
 from jaxclass.engine.levels import at_one_level
+from jaxclass.engine.padding import inner_fits
 from jaxclass.engine.resources import Resources
 from jaxclass.engine.running import Outcome, Tiles, in_threads, plan_family, run_family
 from jaxclass.engine.task import Rewrite, Task
@@ -223,8 +224,8 @@ def _weights_under(data: Data, labelings: np.ndarray, number: int) -> Float[np.n
 
 def _together(task: Task, family: Family, total: int) -> int:
     """Enough labelings to make small problems worth a call, and large ones' products wide."""
-    inner_fits = Traits.of(family.model(family.first)).inner_fits
-    lanes = min(len(task.folds), MAX_FOLDS) * inner_fits * (task.data.n_classes - 1)
+    traits = Traits.of(family.model(family.first))
+    lanes = min(len(task.folds), MAX_FOLDS) * inner_fits(traits) * (task.data.n_classes - 1)
     room = _TILE_ENTRIES if backend() == "cpu" else _ACCELERATOR_ENTRIES
     most = max(room // (lanes * len(task.data.y)), _LEAST_LANES // lanes, 1)
     return math.ceil(total / math.ceil(total / most))
